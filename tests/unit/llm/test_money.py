@@ -48,6 +48,11 @@ def test_what_is_admitted_always_fits(model, tokens, limit, spent):
         assert granted >= 2000 and spent + quote.worst_cost(granted) <= limit
 
 
+def test_text_that_takes_a_token_a_byte_costs_no_more_than_was_reserved():
+    reserved = Quote(SONNET, 10_000, 60_000, 32_000, 2000).worst_cost(2000)
+    assert SONNET.cost(Usage(cache_write=70_000, output=2000)) <= reserved
+
+
 @given(st.integers(1000, 10**15))
 def test_at_most_a_fifth_is_held_back(budget):
     assert (

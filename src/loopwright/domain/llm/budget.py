@@ -57,17 +57,27 @@ class Quote:
     least: int
     searches: int = 0
     long_cache: bool = False
+    uncounted_bytes: int | None = None
+    """The bytes that `known_tokens` does not cover, if `new_bytes` has a margin on top of them."""
 
     @property
     def new_tokens(self) -> int:
         return self.new_bytes // BYTES_A_TOKEN + 1
+
+    @property
+    def longest_prompt(self) -> int:
+        """Dense text, such as a hash, takes up to a token a byte. A prompt beyond the context is not billed."""
+        uncounted = self.new_bytes if self.uncounted_bytes is None else self.uncounted_bytes
+        return max(
+            self.known_tokens + self.new_tokens, min(self.known_tokens + uncounted, self.model.context)
+        )
 
     def worst_cost(self, max_tokens: int) -> Nanos:
         """Price the whole prompt as written anew, since the cache may have expired, in the dearest region.
 
         After each search the model is called again: it reads all that came before, and has `max_tokens` anew.
         """
-        prompt, added = self.known_tokens + self.new_tokens, _TOKENS_A_SEARCH + max_tokens
+        prompt, added = self.longest_prompt, _TOKENS_A_SEARCH + max_tokens
         usage = self._writing(prompt + self.searches * added)
         usage.cache_read = sum(prompt + earlier * added for earlier in range(self.searches))
         usage.output, usage.searches = max_tokens * (self.searches + 1), self.searches

@@ -80,7 +80,8 @@ class AgentCall:
         each = min(request.asked or role.usual_tokens, info.max_output)
         usual, least = each * request.replies, min(each, role.least_tokens) * request.replies
         searches = SEARCHES_A_CALL if request.searches else 0
-        return Quote(info, known, new_bytes, usual, least, searches, self._long_cache)
+        uncounted = self.size - earlier.size if known else self.size
+        return Quote(info, known, new_bytes, usual, least, searches, self._long_cache, uncounted)
 
     def body(self, info: ModelInfo, max_tokens: int) -> Json:
         """Send this, and never the agent's bytes, in which another parser might find other values."""
