@@ -5,10 +5,13 @@ import pytest
 from loopwright import LoopwrightError
 from loopwright.domain.runs.options import Allowance
 from loopwright.domain.runs.requests import request_from
+from loopwright.domain.runs.shares import share_of
 from loopwright.domain.runs.spec import Spec
-from loopwright.domain.runs.status import Ending
-from loopwright.features.backlog.logic import backlog_ending, branch_for, goal_for
-from loopwright.features.backlog.schema.workflow import BacklogRequest
+from loopwright.features.backlog.logic import asked_again, branch_for, goal_for
+from loopwright.features.backlog.logic.endings import backlog_ending
+from loopwright.features.backlog.logic.standing import Past, name_of, standing_of, standings, wording_of
+from loopwright.features.backlog.schema.tasks import TaskStatus
+from loopwright.features.backlog.schema.workflow import BacklogRequest, read_task
 
 
 def backlog(*tasks):
@@ -18,7 +21,8 @@ def backlog(*tasks):
 @pytest.mark.parametrize(
     ("tasks", "named"),
     [
-        ([], "at least 1"),
+        ([{"issue": "soon"}], "an issue's number"),
+        ([{"issue": 7}, {"issue": "#7", "title": "Again"}], "Two tasks are called"),
         ([" "], "empty"),
         (["Fix it", "fix  it"], "Two tasks are called"),
         ([{"title": "a", "after": ["b"]}], "not a task's title"),
@@ -61,7 +65,70 @@ def test_only_a_share_grows_with_the_budget():
     assert [Allowance(dollars=3, share=0.25).of(budget) for budget in (2, 8, 16)] == [2, 3, 3]
 
 
+def test_an_added_task_shares_what_the_others_have_not_used():
+    assert share_of(90, 4, ended=[10], live=[40, 5]) == 20
+
+
+def shown(status, fate=None, **fields):
+    return TaskStatus(title="", id="it", status=status, fate=fate, **fields)
+
+
 def test_it_succeeds_only_if_every_task_did():
-    good = [Ending(status="verified", reason=""), Ending(status="already_satisfied", reason="")]
-    assert backlog_ending(good).succeeded
-    assert backlog_ending([*good, Ending(status="stalled", reason="")]).status == "stalled"
+    good = [shown("verified"), shown("already_satisfied"), shown("stalled", "merged")]
+    assert backlog_ending([]).succeeded and backlog_ending(good).succeeded
+    rest = [shown("stalled"), shown("running"), shown("verified", unpublished=["No."])]
+    assert [backlog_ending([*good, each]).status for each in rest] == ["stalled", "blocked", "error"]
+
+
+@pytest.mark.parametrize(
+    ("past", "standing"),
+    [
+        (Past(was_reworded=True), "changed"),
+        (Past(shown("out_of_budget", "open")), "failed"),
+        (Past(shown("stalled", "discarded")), "failed"),
+        (Past(shown("blocked")), "failed"),
+        (Past(shown("blocked", asks=True)), "asked"),
+        (Past(shown("stalled", "edited")), "merged"),
+        (Past(shown("stalled", "open"), has_passed=True), "open"),
+        (Past(shown("verified", "discarded"), has_passed=True), "dismissed"),
+        (Past(shown("rejected", "open"), was_dismissed=True), "dismissed"),
+        (Past(shown("already_satisfied")), "satisfied"),
+        (Past(shown("waiting")), "running"),
+    ],
+)
+def test_only_what_is_new_changed_or_failed_is_bought(past, standing):
+    assert standing_of(past) == standing
+
+
+def test_a_task_that_cannot_start_is_held_and_so_gets_no_share():
+    pasts = {1: Past(), 2: Past(), 3: Past(shown("blocked", asks=True)), 4: Past(shown("error")), 5: Past()}
+    found = standings(pasts, {1: [2], 2: [3], 3: [], 4: [], 5: [4]})
+    assert list(found.values()) == ["held", "held", "asked", "failed", "new"]
+
+
+def test_a_task_is_known_by_its_words_in_its_own_folder():
+    spec = Spec.placeholder(backlog())
+
+    def known_as(**fields):
+        task = read_task({"title": "Fix it", "details": "- [ ] a b\n- c", "checks": ["x", "y"]} | fields)
+        return name_of(task, spec), wording_of(task)
+
+    usual = known_as()
+    assert usual == known_as(
+        title="fix  it ", details="  * [x] a\r\n b\n\n1. c", checks=["y", "x"], after=[2]
+    )
+    assert usual not in (known_as(title="Fix"), known_as(details="a b"), known_as(checks=["x"]))
+    assert known_as(issue=7) == known_as(issue="#7", title="Renamed")
+    for name in ("folder", "stranger_run"):
+        usual = known_as()
+        setattr(spec.site, name, "other")
+        assert known_as() != usual
+
+
+def test_running_it_again_keeps_who_wrote_it_and_guesses_its_checks_anew():
+    spec = Spec.placeholder(
+        request_from(BacklogRequest, repo="/r", tasks=["a"], delegated=True, context="log")
+    )
+    spec.options.checks, spec.checks_notice = ["guessed"], "No check was given."
+    again = request_from(BacklogRequest, **asked_again(spec, ["a", "b"]))
+    assert (again.delegated, again.context, again.checks, len(again.tasks)) == (True, "log", [], 2)

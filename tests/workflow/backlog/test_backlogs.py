@@ -1,10 +1,12 @@
 """A backlog's tasks, with real branches and one ledger."""
 
+import asyncio
 import re
 
-from harness import git, with_an_identity
+import pytest
+from harness import git, reaches, with_an_identity
 
-from loopwright import Client
+from loopwright import Client, LoopwrightError
 from loopwright.testing import Reply, bash, call
 
 
@@ -48,6 +50,7 @@ async def test_each_task_has_a_branch_and_a_share_and_holds_up_only_those_after_
     assert not result.succeeded and result.reason.startswith("3 of 6 tasks succeeded")
     assert "Which one?" in vague.reason and "after task 3" in late.reason and late.id is None
     assert 0.3 < greedy.cost_usd <= 1 and "budget of $1.00" in greedy.reason
+    assert vague.asks and "then loopwright continue night" in result.next_step
     log = git(real_flow.repo, "log", "--format=%cn: %s", "--first-parent", f"main..{two.branch}").split("\n")
     assert log == ["Owner: Touch two", "Owner: Merge loopwright/touch-six", "Owner: Touch one"]
     assert [each.path for each in (await (await Client().get(two.id)).status()).changes] == ["two"]
@@ -64,3 +67,79 @@ async def test_each_task_has_a_branch_and_a_share_and_holds_up_only_those_after_
         "two",
         "vague",
     ]
+
+
+def makers(flow):
+    return sorted(re.search(r"Touch (\w+)", each.text)[1] for each in flow.requests("maker") if not each.turn)
+
+
+async def test_a_list_that_is_run_again_buys_only_what_an_answer_has_freed(real_flow):
+    real_flow.script(maker=make)
+    tasks, client = [task("vague"), task("late", 1)], Client()
+    runs = await asyncio.gather(*(client.backlog(tasks, repo=real_flow.repo, id=id) for id in "ab"))
+    first, second = sorted([await run.result() for run in runs], key=lambda run: run.tasks[0].earlier)
+    assert makers(real_flow) == ["vague"] and second.tasks[0].earlier and not second.succeeded
+
+    night = await client.get(first.id)
+    with pytest.raises(LoopwrightError, match="give that task's id"):
+        await night.continue_("The blue one")
+    answered = await (await client.get(first.tasks[0].id)).continue_("The blue one")
+    again = await (await night.continue_()).result()  # It waits for the revision.
+    assert again.succeeded and [each.earlier for each in again.tasks] == [True, False]
+    assert again.tasks[0].id == answered.id and real_flow.show(again.tasks[1], "vague") == "vague"
+    assert (await night.status()).status == "completed"
+
+    real_flow.log.clear()
+    reordered = [task("late", 2), task("vague") | {"title": "touch   vague "}]
+    last = await (await client.backlog(reordered, repo=real_flow.repo)).result()
+    assert last.succeeded and not last.children and len(real_flow.calls("open_run")) == 1
+
+
+async def test_each_task_has_its_pull_request_and_one_that_failed_to_open_is_not_bought_again(
+    real_flow, github, monkeypatch
+):
+    real_flow.script(maker=make)
+    github.add_issue("Words of a stranger", "Touch one", login="eve")
+    github.push("loopwright/touch-two", {"theirs": "1"})
+    tasks = [{"issue": 1, "title": "Words of a stranger", "checks": ["test -e one"]}, task("two", 1)]
+    options = {"repo": real_flow.repo, "publish": {"pull_request": True, "base": "nowhere"}}
+    night = await Client().backlog(tasks, **options)
+    failed = await night.result()
+    assert failed.status == "error" and "could not be published" in failed.reason
+    assert all(each.status == "verified" and each.unpublished for each in failed.tasks)
+    assert "stranger" not in failed.goal + failed.id + failed.tasks[0].branch
+
+    again = await (await night.continue_(publish={"pull_request": True})).result()
+    assert again.succeeded and makers(real_flow) == ["one", "two"] and (await night.status()).succeeded
+    one, two = github.pulls
+    assert [each.pull_request for each in again.tasks] == [one["html_url"], two["html_url"]]
+    assert "Closes #1" in one["body"] and "Closes" not in two["body"]
+    assert "It builds on `loopwright/resolve-issue-1`" in two["body"]
+    assert again.tasks[1].branch == "loopwright/touch-two-2"
+
+
+async def test_a_live_backlog_takes_tasks_and_works_on_while_one_waits_for_approval(real_flow):
+    real_flow.script(maker=make)
+    real_flow.local_activities, client = False, Client()
+    options = {"require_approval": True, "agents_at_once": 1, "budget": 4}
+    night = await client.backlog([task("one")], repo=real_flow.repo, **options)
+    await reaches(night, "waiting")
+    await night.add_task(task("two"))
+    assert len((await night.add_task(task("two"))).tasks) == 2
+    for bad, why in [(task("three", 9), "`after` names 9"), ("Touch two", "other text"), (" ", "empty")]:
+        with pytest.raises(LoopwrightError, match=why):
+            await night.add_task(bad)
+    one, two = (await reaches(night, lambda run: len(run.requests) == 2)).tasks
+    await night.steer("Be brief")
+    assert (await (await client.get(one.id)).cancel()).status == "cancelled"
+
+    closing = real_flow.hold("notify", lambda _: len(real_flow.calls("tally_tasks")) > 0)
+    await night.approve(two.request)
+    await night.result()
+    workflow = real_flow.client.get_workflow_handle(night.id)
+    await workflow.signal("add_task", "Touch three")
+    closing.set()
+    await workflow.result()
+    ended = await night.status()
+    assert [each.status for each in ended.tasks] == ["cancelled", "verified", "blocked"]
+    assert "added as the backlog ended" in ended.tasks[2].reason
