@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -14,6 +15,7 @@ from loopwright.domain.common.base import as_seconds
 from loopwright.domain.llm.transcripts import TranscriptEntry
 from loopwright.domain.runs.requests import RunInput
 from loopwright.domain.runs.status import RunStatus
+from loopwright.features.backlog.service import Backlogs
 from loopwright.features.editor.service.handoff import HandOff
 from loopwright.features.evals.service.evals import Evals
 from loopwright.features.evals.service.mining import Mining
@@ -25,6 +27,9 @@ from loopwright.features.routines.service import Routines, Tokens
 
 
 class Home(Client):
+    def backlogs(self) -> Backlogs:
+        return Backlogs(self._session)
+
     def evals(self) -> Evals:
         return Evals(self._session)
 
@@ -41,6 +46,11 @@ class Home(Client):
         return Mining(self._session)
 
     def reports(self) -> Reports:
+        return self._reports
+
+    @cached_property
+    def _reports(self) -> Reports:
+        """This is kept, since it remembers what the inbox has read."""
         return Reports(self._session)
 
     def routines(self) -> Routines:
@@ -75,6 +85,12 @@ class Home(Client):
             if not entries:
                 await asyncio.sleep(POLL * 3)
                 last_round = (await self._session.status(key)).ended
+
+    async def root_of(self, run_id: str) -> RunHandle:
+        """Return the run that this one is a part of, or else itself."""
+        key = await self._session.newest(run_id)
+        root = await self._session.store.read(lambda tx: tx.records.root(key))
+        return RunHandle(self._session, (await self._session.store.workflow_of(root))[0], root)
 
     async def id_of(self, key: str) -> str:
         return (await self._session.store.status(key)).id

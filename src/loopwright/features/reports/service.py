@@ -5,12 +5,15 @@ from pathlib import Path
 
 from loopwright.adapters.git.checkout import find_root
 from loopwright.adapters.host.notifier import Notifier
+from loopwright.adapters.store.listing import known_repos
 from loopwright.client.session import Session
 from loopwright.domain.common.base import as_seconds, format_duration
 from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.common.text import is_url
+from loopwright.features.reports.io.diffs import add_diffs
 from loopwright.features.reports.io.fates import look_everywhere
+from loopwright.features.reports.io.inbox import InboxReader
 from loopwright.features.reports.io.reading import read_report, read_trend
-from loopwright.features.reports.logic.diffs import Diff, by_file
 from loopwright.features.reports.logic.digests import (
     MOST_SENT,
     Digest,
@@ -19,6 +22,7 @@ from loopwright.features.reports.logic.digests import (
     as_text,
     digest_of,
 )
+from loopwright.features.reports.logic.inbox import Inbox
 from loopwright.features.reports.logic.runs import Report
 from loopwright.features.reports.logic.trends import Trend, trend_of
 from loopwright.features.routines.service import Routines
@@ -27,29 +31,39 @@ from loopwright.features.routines.service import Routines
 class Reports:
     def __init__(self, session: Session) -> None:
         self._session = session
+        self._inbox = InboxReader(session.store, session.settings.home)
 
-    async def of_run(self, run_id: str) -> Report:
-        key = await self._session.newest(run_id)
-        await look_everywhere(self._session.store, self._session.settings, [key])
-        status = await self._session.status(key)  # This notices a lost workflow or a stopped stack.
-        found = await self._session.store.read(read_report, key)
-        if found.status == status.status:
-            found.reason = status.reason
-        if found.base and found.commit:
-            found.diff = await self._diff(found.repo, found.base, found.commit)
-        for draft in found.drafts:
-            draft.diff = await self._diff(found.repo, draft.parent, draft.commit, share=len(found.drafts))
+    async def inbox(self, repo: str | None = None, limit: int = 30) -> Inbox:
+        """Return what needs the owner, with up to `limit` items in each section."""
+        session, found = self._session, Inbox()
+        if await session.store.exists():
+            is_exact = repo and repo in await session.store.read(known_repos)  # This spares a call of git.
+            repos = [str(repo)] if is_exact else await session.repos_meant(repo)
+            found = await self._inbox.read(repos, limit)
+        if found.running.items and not session.stack.find():
+            absence = {"detail": session.stack.absence}
+            found.running.items = [item.model_copy(update=absence) for item in found.running.items]
+        found.daily_budget_usd = session.settings.daily_budget
         return found
 
-    async def _diff(self, repo: str, base: str, commit: str, share: int = 1) -> Diff:
-        try:
-            return by_file(await self._session.mirrors.diff(repo, base, commit), share)
-        except LoopwrightError as error:
-            return Diff(problem=str(error))
+    async def of_run(self, run_id: str, *, whole: bool = False) -> Report:
+        """With `whole`, the diff gets more room than a file to share has."""
+        key = await self._session.newest(run_id)
+        if await self._session.store.has_ended(key):  # A page asks about a live run every second.
+            await look_everywhere(self._session.store, self._session.settings, [key])
+        status = await self._session.status(key)  # This notices a lost workflow or a stopped stack.
+        found = await self._session.store.read(read_report, key)
+        found.ui = status.ui
+        if found.status == status.status:
+            found.reason = status.reason
+        await add_diffs(found, self._session.mirrors, whole)
+        return found
 
     async def trend(self, since: float | str = "30d", *, repo: str | Path | None = None) -> Trend:
         seconds = as_seconds(since)
-        now, root = time.time(), None if repo is None else str(find_root(Path(repo).absolute()))
+        now, root = time.time(), None if repo is None else str(repo)
+        if root and not is_url(root):
+            root = str(find_root(Path(root).absolute()))
         if not await self._session.store.exists():
             return trend_of([], [], now - seconds, now, root)
         await look_everywhere(self._session.store, self._session.settings)
