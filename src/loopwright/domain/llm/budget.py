@@ -66,7 +66,7 @@ class Quote:
 
     @property
     def longest_prompt(self) -> int:
-        """Dense text, such as a hash, takes up to a token a byte. A prompt beyond the context is not billed."""
+        """Dense text takes up to a token a byte. A prompt beyond the context is not billed."""
         uncounted = self.new_bytes if self.uncounted_bytes is None else self.uncounted_bytes
         return max(
             self.known_tokens + self.new_tokens, min(self.known_tokens + uncounted, self.model.context)
