@@ -47,8 +47,7 @@ class BacklogActivities:
 
     @implements(schema.NEXT_TASKS)
     async def next_tasks(self, progress: schema.Progress) -> schema.NextTasks:
-        ready, watches = await self._store.read(reading.ready_tasks, progress.run, progress.started)
-        found = schema.NextTasks(watches=watches)
+        ready, found = await self._store.read(reading.ready_tasks, progress.run, progress.started)
         for task in ready:
             if len(found.tickets) == progress.room:
                 break
@@ -92,6 +91,7 @@ class BacklogActivities:
             publish=True,
             branch=await self._free_branch(run, spec, task) if publication else _branch(task),
             allowance=task.allowance,
+            retries=task.retries,
             publication=publication,
             builds_on=[each.pull_request or each.branch or each.id or "" for each in unmerged],
         )

@@ -80,17 +80,20 @@ class BacklogWorkflow(RunWorkflow):
                 if not self._additions:
                     self._takes_tasks = False
                     return ending
-        finally:
+        except (Exception, asyncio.CancelledError):
             for goal in self._working.values():
                 goal.cancel()
             await asyncio.gather(*self._working.values(), return_exceptions=True)
+            raise
 
     async def _run_tasks(self) -> None:
         """Start each task once it is ready and there is room, until none is left that can run."""
         pause = _FIRST_LOOK
         while True:
             await self._take_additions()
-            await self.unpaused()
+            await workflow.wait_condition(lambda: bool(self._additions) or not self._is_paused)
+            if self._additions:
+                continue
             for name in [name for name, goal in self._working.items() if goal.done()]:
                 self._working.pop(name).result()
             progress = schema.Progress(run=self._run.key, started=list(self._goals), room=self._room)
@@ -100,9 +103,13 @@ class BacklogWorkflow(RunWorkflow):
                 self._working[child_id(self._run, ticket.name)] = self._goals[number]
             if not (self._working or found.watches):
                 return
-            room = progress.room - len(found.tickets)
-            await self._until_change(room, pause if found.watches else None)
-            pause = min(1.5 * pause, _SLOWEST_LOOK) if found.watches else _FIRST_LOOK
+            looks = found.watches or found.is_held_up
+            await self._until_change(progress.room - len(found.tickets), pause if looks else None)
+            pause = min(1.5 * pause, _SLOWEST_LOOK) if looks else _FIRST_LOOK
+
+    @property
+    def _is_paused(self) -> bool:
+        return bool(self._inbox) or self.state.supervision.paused  # The inbox may hold a pause.
 
     @property
     def _room(self) -> int:

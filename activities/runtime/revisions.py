@@ -135,6 +135,7 @@ class Revisions:
                 "Push its branch yourself, if you want that."
             )
         spec.revises, onto = ("" if run.discarded else newest.key), None
+        spec.branch_name = "" if run.discarded else pinned.branch_name  # It may have no branch yet.
         if request.base:
             onto, spec.target = asked
         if spec.publication and not pinned.publication:  # The user's checkout may be elsewhere by now.
@@ -234,7 +235,7 @@ def _start_anew(spec: Spec, request: GoalRequest, run: RunStatus, onto: str) -> 
     spec.base = spec.start = onto
     spec.adds_to, spec.revises, spec.snapshot, spec.merges = None, "", False, []
     spec.legacy.pull_request = spec.legacy.left = spec.legacy.evidence = spec.legacy.submission = None
-    spec.legacy.head = ""
+    spec.legacy.head, spec.branch_name, spec.builds_on = "", "", []
     spec.warnings.append(f"{run.id} is merged already, so this run starts from the tip, on a new branch.")
 
 

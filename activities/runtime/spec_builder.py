@@ -24,7 +24,7 @@ from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import digest, is_url
 from loopwright.domain.llm.routing import account_subject
 from loopwright.domain.runs.requests import AnyRequest, GoalRequest, VerifyRequest
-from loopwright.domain.runs.revisions import unheeded
+from loopwright.domain.runs.revisions import keep_feedback, unheeded
 from loopwright.domain.runs.schema import ChildInput
 from loopwright.domain.runs.spec import InheritedState, IsolatedSetup, Spec
 from loopwright.domain.workspace.environment import CommandOptions
@@ -121,6 +121,8 @@ class SpecBuilder:
         spec.untrusted |= await self._store.read(lambda tx: tx.records.is_untrusted(child.parent.key))
         spec.publication, spec.posts_itself = task.publication or parent.publication, bool(task.publication)
         spec.builds_on = task.builds_on
+        if task.retries:
+            keep_feedback(spec, await self._store.spec(task.retries))
         spec.depth, spec.site.installs_of = parent.depth + 1, child.parent.root_key
         spec.site.checks = list(dict.fromkeys([*parent.site.checks, *checks_of(spec)]))
         if task.seat:

@@ -59,7 +59,9 @@ async def _results_of(session: Session, name: str) -> list[RunStatus]:
     if run.tasks:
         if not (tasks := [task.id for task in run.tasks if task.id and task.can_land]):
             raise LoopwrightError(f"{run.id} has no verified task left to land. See `loopwright status`.")
-        return await session.statuses([await session.newest(task) for task in tasks])
+        # A live backlog's status does not look for the fates of its tasks.
+        found = await session.statuses([await session.newest(task) for task in tasks])
+        return [task for task in found if task.fate == "open"] or found
     if not run.ended or run.succeeded or not run_kind(run.kind).leaves_goals:
         return [run]
     goals = await session.store.read(verified_goals, key)

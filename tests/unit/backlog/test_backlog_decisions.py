@@ -5,8 +5,10 @@ import pytest
 from loopwright import LoopwrightError
 from loopwright.domain.runs.options import Allowance
 from loopwright.domain.runs.requests import request_from
+from loopwright.domain.runs.revisions import keep_feedback, with_feedback
 from loopwright.domain.runs.shares import share_of
 from loopwright.domain.runs.spec import Spec
+from loopwright.domain.verify.criteria import Criterion
 from loopwright.features.backlog.logic import asked_again, branch_for, goal_for
 from loopwright.features.backlog.logic.endings import backlog_ending
 from loopwright.features.backlog.logic.standing import Past, name_of, standing_of, standings, wording_of
@@ -123,6 +125,14 @@ def test_a_task_is_known_by_its_words_in_its_own_folder():
         usual = known_as()
         setattr(spec.site, name, "other")
         assert known_as() != usual
+
+
+def test_a_new_try_keeps_the_answer_that_the_failed_one_was_given():
+    failed, new = Spec.placeholder(backlog()), Spec.placeholder(backlog())
+    failed.criteria, new.untrusted = with_feedback([Criterion(id="goal", text="Old")], "Blue", 2), False
+    keep_feedback(new, failed)
+    assert [(each.text, each.stage) for each in new.criteria] == [("This feedback is met: Blue", 0)]
+    assert new.untrusted
 
 
 def test_running_it_again_keeps_who_wrote_it_and_guesses_its_checks_anew():

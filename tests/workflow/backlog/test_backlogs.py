@@ -12,7 +12,7 @@ from loopwright.testing import Reply, bash, call
 
 def make(request):
     """Touch the file that the task names. `vague` asks a question, and `greedy` never stops."""
-    name = re.search(r"Touch (\w+)", request.text)[1]
+    name = re.search(r"<goal>\s*Touch (\w+)", request.text)[1]
     if name == "greedy":
         usage = {"output_tokens": request.max_tokens}
         return Reply(bash(f"echo {request.turn}").content, "tool_use", usage=usage)
@@ -55,22 +55,15 @@ async def test_each_task_has_a_branch_and_a_share_and_holds_up_only_those_after_
     assert log == ["Owner: Touch two", "Owner: Merge loopwright/touch-six", "Owner: Touch one"]
     assert [each.path for each in (await (await Client().get(two.id)).status()).changes] == ["two"]
 
-    answered = await (await (await Client().get(vague.id)).continue_("The blue one")).result()
-    shown = (await (await Client().get("night")).status()).tasks[2]
-    assert (shown.id, shown.status) == (answered.id, "verified")
-
     assert two.id in (await real_flow.cli("diff", "night")).stderr
     landed = await (await Client().land(["night"])).result()
-    assert git(real_flow.repo, "diff", "--name-only", "main", landed.branch).split() == [
-        "one",
-        "six",
-        "two",
-        "vague",
-    ]
+    assert git(real_flow.repo, "diff", "--name-only", "main", landed.branch).split() == ["one", "six", "two"]
 
 
 def makers(flow):
-    return sorted(re.search(r"Touch (\w+)", each.text)[1] for each in flow.requests("maker") if not each.turn)
+    return sorted(
+        re.search(r"<goal>\s*Touch (\w+)", each.text)[1] for each in flow.requests("maker") if not each.turn
+    )
 
 
 async def test_a_list_that_is_run_again_buys_only_what_an_answer_has_freed(real_flow):
@@ -87,7 +80,7 @@ async def test_a_list_that_is_run_again_buys_only_what_an_answer_has_freed(real_
     again = await (await night.continue_()).result()  # It waits for the revision.
     assert again.succeeded and [each.earlier for each in again.tasks] == [True, False]
     assert again.tasks[0].id == answered.id and real_flow.show(again.tasks[1], "vague") == "vague"
-    assert (await night.status()).status == "completed"
+    assert (await night.status()).status == "completed" and again.tasks[0].branch == "loopwright/touch-vague"
 
     real_flow.log.clear()
     reordered = [task("late", 2), task("vague") | {"title": "touch   vague "}]
@@ -124,7 +117,9 @@ async def test_a_live_backlog_takes_tasks_and_works_on_while_one_waits_for_appro
     options = {"require_approval": True, "agents_at_once": 1, "budget": 4}
     night = await client.backlog([task("one")], repo=real_flow.repo, **options)
     await reaches(night, "waiting")
+    await night.pause()
     await night.add_task(task("two"))
+    await night.resume()
     assert len((await night.add_task(task("two"))).tasks) == 2
     for bad, why in [(task("three", 9), "`after` names 9"), ("Touch two", "other text"), (" ", "empty")]:
         with pytest.raises(LoopwrightError, match=why):

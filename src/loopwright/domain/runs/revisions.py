@@ -66,5 +66,13 @@ def with_feedback(criteria: list[Criterion], feedback: str, stages: int) -> list
     return [*criteria, Criterion(id=f"{FEEDBACK}{number}", text=text, stage=stages, verifier=verifier)]
 
 
+def keep_feedback(spec: Spec, failed: Spec) -> None:
+    """Give a new try the answers that an earlier one got, so that it does not ask for them again."""
+    said = [each for each in failed.criteria if each.id.startswith(FEEDBACK)]
+    spec.criteria += [each.model_copy(update={"stage": len(spec.stages)}) for each in said]
+    spec.legacy.runs = failed.legacy.runs if said else []  # These hold the questions.
+    spec.untrusted |= bool(said) and failed.untrusted
+
+
 def without_stages(spec: Spec) -> None:
     spec.criteria, spec.stages = [each.model_copy(update={"stage": 0}) for each in spec.criteria], []

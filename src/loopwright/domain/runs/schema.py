@@ -37,6 +37,8 @@ class ChildTask(Record):
     publication: Publication | None = None
     """What it posts itself, as it ends."""
     builds_on: list[str] = []
+    retries: str = ""
+    """The key of a run that failed at the same goal. The feedback that it was given still holds."""
 
 
 class ChildInput(Record):

@@ -117,6 +117,8 @@ def _extend(
         )
         if number in starting:
             row.worked_at, row.allowance = Place(backlog=key, number=number), _allowance(spec, count)
+            if earlier and tx.records.exists(goal_key(earlier)):
+                row.retries = tx.records.newest_revision(goal_key(earlier))
             tx.results.put(name, Claim(place=row.worked_at), wording)
         tx.results.put(key, row, str(number))
         added.append(row)

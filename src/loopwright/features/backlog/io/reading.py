@@ -20,7 +20,7 @@ from loopwright.features.backlog.logic.endings import NOT_BEGUN, hold_up
 from loopwright.features.backlog.logic.standing import Past, name_of, wording_of
 from loopwright.features.backlog.schema.stored import Claim, ListedTask, Place
 from loopwright.features.backlog.schema.tasks import QUEUED, TaskStatus
-from loopwright.features.backlog.schema.workflow import BacklogRequest, Task
+from loopwright.features.backlog.schema.workflow import BacklogRequest, NextTasks, Task
 
 if TYPE_CHECKING:
     from loopwright.adapters.store.database import Tx
@@ -77,18 +77,19 @@ def statuses(tx: Tx, key: str, otherwise: Ending | None) -> list[TaskStatus]:
     return tasks
 
 
-def ready_tasks(tx: Tx, key: str, started: Collection[int]) -> tuple[list[ListedTask], bool]:
-    """Return the tasks that can start, and whether any waits for a goal that is not the backlog's child."""
+def ready_tasks(tx: Tx, key: str, started: Collection[int]) -> tuple[list[ListedTask], NextTasks]:
+    """Return the tasks that can start, and what the others wait for."""
     own = (each for each in listed_tasks(tx, key) if each.allowance and not each.ending)
     pending = [each for each in own if each.number not in started]
     tasks = statuses(tx, key, None) if any(each.after for each in pending) else []
-    pending = [each for each in pending if not each.after or tasks[each.number - 1].status == QUEUED]
-    awaited = {number for each in pending for number in each.after if not tasks[number - 1].is_done}
+    queued = [each for each in pending if not each.after or tasks[each.number - 1].status == QUEUED]
+    awaited = {number for each in queued for number in each.after if not tasks[number - 1].is_done}
     watches = any(
         tasks[number - 1].earlier or _is_revised(tx, goal_key(Place(backlog=key, number=number)))
         for number in awaited
     )
-    return [each for each in pending if awaited.isdisjoint(each.after)], watches
+    ready = [each for each in queued if awaited.isdisjoint(each.after)]
+    return ready, NextTasks(watches=watches, is_held_up=len(queued) < len(pending))
 
 
 def _is_revised(tx: Tx, goal: str) -> bool:

@@ -36,6 +36,8 @@ class ListedTask(StoredResult):
     allowance: Allowance | None = None
     """Only a task that this backlog runs has one."""
     branch: str = ""
+    retries: str = ""
+    """The key of the last run of an earlier goal that failed at it."""
     ending: Ending | None = None
     """How it ended, if its goal has no record to say so."""
     unpublished: list[str] = []

@@ -150,6 +150,8 @@ class NextTasks(Record):
     tickets: dict[int, ChildTask] = {}
     watches: bool = False
     """A task waits for a goal that is no child of this backlog, so nothing will say when that ends."""
+    is_held_up: bool = False
+    """A task waits for one that failed, which its owner may yet send back."""
 
 
 class Setback(Record):
