@@ -272,7 +272,7 @@ async def misspelt(world):
 
 
 async def backlogged(world):
-    """One task follows the merge of two, and another is held up by one that is blocked."""
+    """One task follows the merge of two, one is held up by a question, and an added one cannot start."""
 
     def make(request):
         name = re.search(r"Touch (\w+)", request.text)[1]
@@ -281,7 +281,9 @@ async def backlogged(world):
     world.script(maker=by_turn(make, "Done."))
     after = {"a": [], "b": [], "c": [1, 2], "vague": [], "late": [4]}
     tasks = [{"title": f"Touch {n}", "checks": [f"test -e {n}"], "after": after[n]} for n in after]
-    return await Client().backlog(tasks, repo=world.repo)
+    run = await Client().backlog(tasks, repo=world.repo)
+    await run.add_task({"issue": 1})  # No remote is on GitHub.
+    return run
 
 
 async def made_outside(world):

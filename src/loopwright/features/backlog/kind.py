@@ -83,10 +83,14 @@ class BacklogKind(RunKind[BacklogRequest]):
             steps.append(f'loopwright continue {shlex.quote(asking)} "YOUR ANSWER" answers a question')
         if running := next((task.id for task in run.tasks if task.is_unfinished and task.id), None):
             steps.append(f"loopwright wait {shlex.quote(running)}")
-        settled = (task.succeeded or task.asks or task.is_unfinished for task in run.tasks)
-        if not all(settled):
-            then = "then " if asking else ""
-            steps.append(f"{then}loopwright continue {name} starts the tasks that failed or were held up")
+        if asking and any(not task.id and not task.starts_again for task in run.tasks):
+            steps.append(f"then loopwright continue {name} starts the tasks that it held up")
+        elif any(task.starts_again or task.unpublished for task in run.tasks):
+            steps.append(f"loopwright continue {name} tries the tasks that are left")
+        elif not (asking or running or all(task.succeeded for task in run.tasks)):
+            steps.append(
+                "Send the other tasks back with loopwright continue, reword them, or take them off the list"
+            )
         return "; ".join(steps) or "Nothing to merge."
 
 

@@ -17,9 +17,9 @@ from loopwright.domain.runs.status import Ending, RunStatus
 from loopwright.domain.workspace.obstacles import CANNOT_PASS
 from loopwright.features.backlog.logic import task_name
 from loopwright.features.backlog.logic.endings import NOT_BEGUN, hold_up
-from loopwright.features.backlog.logic.standing import Past, name_of, wording_of
+from loopwright.features.backlog.logic.standing import Past, name_of, standings, wording_of
 from loopwright.features.backlog.schema.stored import Claim, ListedTask, Place
-from loopwright.features.backlog.schema.tasks import QUEUED, TaskStatus
+from loopwright.features.backlog.schema.tasks import QUEUED, STARTS, TaskStatus
 from loopwright.features.backlog.schema.workflow import BacklogRequest, NextTasks, Task
 
 if TYPE_CHECKING:
@@ -74,6 +74,9 @@ def statuses(tx: Tx, key: str, otherwise: Ending | None) -> list[TaskStatus]:
     ]
     tasks = [each.shown for each in found.values()]
     hold_up(tasks, unable, otherwise or NOT_BEGUN)
+    pasts = {number: as_past(each) for number, each in found.items()}
+    for number, standing in standings(pasts, {each.number: each.after for each in listed}).items():
+        tasks[number - 1].starts_again = standing in STARTS
     return tasks
 
 

@@ -30,6 +30,8 @@ class TaskStatus(Record):
     """Whether another backlog ran it, so that this one did not buy it again."""
     asks: bool = False
     """Whether `reason` is a question, which `continue` answers."""
+    starts_again: bool = False
+    """Whether running the list again now would start it."""
     request: str | None = None
     """The id of the backlog's pending request for approval, if that is this task's."""
     pull_request: str | None = None
