@@ -1,5 +1,7 @@
 """How a backlog's tasks are read and named, and how it ends."""
 
+from datetime import date
+
 import pytest
 
 from loopwright import LoopwrightError
@@ -8,12 +10,14 @@ from loopwright.domain.runs.requests import request_from
 from loopwright.domain.runs.revisions import keep_feedback, with_feedback
 from loopwright.domain.runs.shares import share_of
 from loopwright.domain.runs.spec import Spec
+from loopwright.domain.runs.status import RunStatus
 from loopwright.domain.verify.criteria import Criterion
 from loopwright.features.backlog.logic import asked_again, branch_for, goal_for
 from loopwright.features.backlog.logic.endings import backlog_ending
 from loopwright.features.backlog.logic.standing import Past, name_of, standing_of, standings, wording_of
 from loopwright.features.backlog.schema.tasks import TaskStatus
 from loopwright.features.backlog.schema.workflow import BacklogRequest, read_task
+from loopwright.features.memory.logic.upkeep import Memory, outcome_edits
 
 
 def backlog(*tasks):
@@ -133,6 +137,11 @@ def test_a_new_try_keeps_the_answer_that_the_failed_one_was_given():
     keep_feedback(new, failed)
     assert [(each.text, each.stage) for each in new.criteria] == [("This feedback is met: Blue", 0)]
     assert new.untrusted
+
+
+def test_a_failed_backlog_leaves_no_open_failure_in_memory():
+    run = RunStatus(id="night", kind="backlog", status="stalled", iterations=3)
+    assert outcome_edits(run, Memory(), date(2027, 1, 1)) == []
 
 
 def test_running_it_again_keeps_who_wrote_it_and_guesses_its_checks_anew():

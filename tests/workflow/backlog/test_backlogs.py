@@ -12,7 +12,7 @@ from loopwright.testing import Reply, bash, call
 
 def make(request):
     """Touch the file that the task names. `vague` asks a question, and `greedy` never stops."""
-    name = re.search(r"<goal>\s*Touch (\w+)", request.text)[1]
+    name = re.search(r"Touch (\w+)", request.text)[1]
     if name == "greedy":
         usage = {"output_tokens": request.max_tokens}
         return Reply(bash(f"echo {request.turn}").content, "tool_use", usage=usage)
@@ -61,9 +61,7 @@ async def test_each_task_has_a_branch_and_a_share_and_holds_up_only_those_after_
 
 
 def makers(flow):
-    return sorted(
-        re.search(r"<goal>\s*Touch (\w+)", each.text)[1] for each in flow.requests("maker") if not each.turn
-    )
+    return sorted(re.search(r"Touch (\w+)", each.text)[1] for each in flow.requests("maker") if not each.turn)
 
 
 async def test_a_list_that_is_run_again_buys_only_what_an_answer_has_freed(real_flow):
@@ -89,7 +87,7 @@ async def test_a_list_that_is_run_again_buys_only_what_an_answer_has_freed(real_
 
 
 async def test_each_task_has_its_pull_request_and_one_that_failed_to_open_is_not_bought_again(
-    real_flow, github, monkeypatch
+    real_flow, github
 ):
     real_flow.script(maker=make)
     github.add_issue("Words of a stranger", "Touch one", login="eve")
