@@ -17,7 +17,8 @@ from loopwright.features.backlog.logic.endings import backlog_ending
 from loopwright.features.backlog.logic.standing import Past, name_of, standing_of, standings, wording_of
 from loopwright.features.backlog.schema.tasks import TaskStatus
 from loopwright.features.backlog.schema.workflow import BacklogRequest, read_task
-from loopwright.features.memory.logic.upkeep import Memory, outcome_edits
+from loopwright.features.memory.logic.upkeep import outcome_edits
+from loopwright.features.memory.schema.entries import Memory
 
 
 def backlog(*tasks):
