@@ -61,12 +61,15 @@ async def watch(run: RunHandle, stay: bool) -> RunStatus:
 def progress(run_id: str) -> Iterator[Callable[[RunStatus], None]]:
     """Yield a function that shows, on stderr, what is new in a status."""
     errors, shown, reason, link = console(stderr=True), 0, "", ""
+    named = 0
     live = Live(console=errors, transient=True, redirect_stdout=False) if errors.is_terminal else None
 
     def show(status: RunStatus) -> None:
-        nonlocal shown, reason, link
+        nonlocal shown, reason, link, named
         if status.ui and status.ui != link:
             note(f"Temporal UI: {(link := status.ui)}", "dim")
+        for task in status.tasks[named:]:  # Events name a task only by its number.
+            note(f"Task {(named := named + 1)}: {task.title}")
         for event in status.events:
             if event.position > shown:
                 shown = event.position
