@@ -32,7 +32,7 @@ Some prose, and a list that is no work:
       parse("- [ ] In a task's code")
   ```
 - [-] Parse moons
-- [ ] ~~Parse tides~~ (not needed)
+- [ ] ~~Parse tides~~
 - [ ] Add tests (after: Accept ISO weeks)
 
 <!--
@@ -105,6 +105,8 @@ def test_sloppy_forms(text):
         "Two\n  Checks:\n  - `make a`\n\n  After:\n  - one",
         "Two\n  check:\n  ```sh\n  $ make a\n  ```\n  (after 1)",
         'Two (check: make a) (after "One, and more")',
+        'Two. After: 1. Check: "make a".',
+        "Two\n  - Check with `make a`\n  - Needs: #1",
         "Two [after: 1; check: `make a`]",
         "Two — Check: `make a`, depends on 1",
     ],
@@ -148,6 +150,18 @@ def test_a_task_after_one_that_is_neither_open_nor_done_is_left_out():
     assert (read.tasks, [each.line for each in read.left_out]) == ([], [1, 2, 3])
 
 
+def test_a_number_that_names_a_ticked_item_is_pointed_out():
+    [warning] = read_checklist("- [x] Old\n- [ ] One\n- [ ] Two (after: 1)").surprises
+
+    assert "ticked item on line 1" in warning
+
+
+def test_an_issues_number_is_that_issue_and_any_other_bare_link_is_no_task():
+    read = read_checklist("- [ ] #12\n- [ ] https://example.com/a\n- [ ] 12")
+
+    assert [task.goal for task in read.tasks] == ["Resolve issue #12", "12"]
+
+
 def test_a_long_line_gives_a_short_title_and_loses_no_word():
     first, second = "Make the importer skip the rows that have no price at all, as", "the old one did."
     [task] = read_checklist(f"- [ ] {first}\n  {second} {'It matters. ' * 60}").tasks
@@ -159,6 +173,7 @@ def test_a_long_line_gives_a_short_title_and_loses_no_word():
 @pytest.mark.parametrize(
     ("text", "message"),
     [
+        ("TODO: a layout with\n- data\n- models", "Line 1: this is a task, but no item"),
         ("Only prose.", "There is no list"),
         ("- [ ] Parse days\n- [ ] Two\n  after: Prase days", 'Line 3: .* Did you mean "Parse days"'),
         ("- [ ] One (after: 2)\n- [ ] Two (after: 1)", "wait for each other: line 1 → line 2"),
@@ -169,7 +184,7 @@ def test_a_long_line_gives_a_short_title_and_loses_no_word():
         ("- [ ] One\n\n<!--\n- [ ] Two", "Line 3: this comment is never closed"),
         ("".join(f"- [ ] Task {n}\n" for n in range(101)), "from line 101"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_an_error_names_the_line(text, message):
     with pytest.raises(LoopwrightError, match=message):

@@ -12,6 +12,7 @@ from loopwright.client.session import Session, make_request
 from loopwright.domain.common.base import Record
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.runs.spec import Spec
+from loopwright.domain.verify.rubrics.reading import criteria_in_goal
 from loopwright.features.backlog.io.listing import plan_tasks
 from loopwright.features.backlog.io.sources import MOST_BYTES, labelled_issues, read_tasks
 from loopwright.features.backlog.logic.task_lists import LeftOut, TaskList
@@ -79,9 +80,13 @@ class Backlogs:
         plans = await plan_tasks(self._session.store, self._session.settings.home, spec)
         shown = [
             PreviewedTask(
-                **task.model_dump(exclude={"after"}) | plan.model_dump(exclude={"standing"}),
+                **task.model_dump(exclude={"after", "checks"}) | plan.model_dump(exclude={"standing"}),
                 status=plan.standing,
                 starts=plan.starts,
+                checks=[
+                    *task.checks,
+                    *(each.command for each in criteria_in_goal(task.goal) if each.command),
+                ],
                 after=after[number],
                 line=read.lines[number - 1] if read.lines else None,
             )

@@ -6,6 +6,7 @@ from loopwright.domain.common.base import Record
 from loopwright.features.backlog.schema.workflow import Task
 
 _LONGEST_TITLE = 120
+_MOST_ALIKE = 3
 _SENTENCE = re.compile(rf".{{20,{_LONGEST_TITLE}}}?(?:(?<!\.\w)[.!?](?= [^a-z])|。)")
 
 
@@ -32,7 +33,15 @@ class TaskList(Record):
     @property
     def surprises(self) -> list[str]:
         """Return what to tell somebody who starts the list without a dry run."""
-        return [*(f"Left out. {each}" for each in self.left_out if not each.as_expected), *self.warnings]
+        by_reason: dict[str, list[LeftOut]] = {}
+        for each in (each for each in self.left_out if not each.as_expected):
+            by_reason.setdefault(each.reason, []).append(each)
+        told = []
+        for alike in by_reason.values():
+            told += [f"Left out. {each}" for each in alike[:_MOST_ALIKE]]
+            if more := len(alike[_MOST_ALIKE:]):
+                told[-1] += f" And {more:,} more like it, which a dry run lists."
+        return [*told, *self.warnings]
 
 
 def short_title(text: str) -> str:

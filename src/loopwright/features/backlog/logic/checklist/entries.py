@@ -19,7 +19,7 @@ from loopwright.features.backlog.logic.checklist.items import Item
 from loopwright.features.backlog.logic.task_lists import short_title
 
 _WRAPPED_FROM = 60
-_LONGEST_LINE = 5000
+_LONGEST_LINE = 3000
 _BEFORE = re.compile(r"\W*before\W*:", re.I)
 _BULLETS = {"open": "- [ ] ", "done": "- Already done: ", "dropped": "- No longer wanted: "}
 

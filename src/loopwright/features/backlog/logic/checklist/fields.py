@@ -38,12 +38,13 @@ def field_in(text: str) -> Field | None:
     if not (found := _FIELD.fullmatch(text)):
         return None
     value = found["value"].strip()
-    if found["check"]:
-        return Field("check", value, True) if found["colon"] else None
-    if found["run"]:  # "Test: `tests/test_a.py`" names a file, and "Run: `make db`" is a step of the work.
-        commands = commands_in(value) if found["colon"] and value.startswith("`") else []
-        is_check = commands and all(" " in each for each in commands) and found["run"].lower() != "run"
-        return Field("check", value, True) if is_check else None
+    if found["check"] and found["colon"]:
+        return Field("check", value, True)
+    if label := found["check"] or found["run"]:
+        # "Test: `tests/test_a.py`" names a file, and "Run: `make db`" is a step of the work.
+        value = value.removeprefix("with ")
+        commands = commands_in(value) if value.startswith("`") and label.lower() != "run" else []
+        return Field("check", value, True) if commands and all(" " in each for each in commands) else None
     is_sure = bool(found["colon"] and found["after"] and not found["after"].lower().startswith("dependenc"))
     return Field("after", value, is_sure) if value or is_sure else None
 
@@ -53,7 +54,10 @@ def commands_in(value: str) -> list[str]:
     spans = [each[2].strip() for each in SPAN.finditer(value)]
     if spans and _BETWEEN_COMMANDS.fullmatch(re.sub(r"\([^()]*\)\.?$", "", SPAN.sub("", value))):
         return [each.removeprefix("$ ") for each in spans if each]
-    return [] if spans or not value or _PROSE.match(value) else [value.removeprefix("$ ")]
+    value = quoted[1] if (quoted := re.fullmatch(r'["“]([^"“”]+)["”]\.?', value)) else value
+    if spans or not value or _PROSE.match(value):
+        return []
+    return [re.sub(r"^\$ |(?<=\w)\.$", "", value)]
 
 
 def split_title(title: str) -> list[str]:

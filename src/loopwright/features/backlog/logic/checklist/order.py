@@ -23,6 +23,12 @@ def comes_after(entry: Entry, entries: list[Entry]) -> list[Entry]:
     for wanted in entry.after:
         if (named := _all_named(wanted, entry, entries)) is not None:
             found += named
+            done = next((each for each in named if each.item.state == "done" and not each.item.number), None)
+            if done and _NUMBER.fullmatch(wanted.name):  # Its author may have counted only the open items.
+                entry.warnings.append(
+                    f"Line {wanted.line}: {wanted.name} is the ticked item on line {done.line}, "
+                    "so this task waits for none. Numbers count ticked items too."
+                )
         elif wanted.is_sure:
             near = get_close_matches(wanted.name, [each.title for each in entries if each is not entry], 1)
             advice = f'Did you mean "{near[0]}"?' if near else "Give its title or its number."

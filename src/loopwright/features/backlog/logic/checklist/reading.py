@@ -16,13 +16,17 @@ from loopwright.features.backlog.logic.checklist.items import Item, items_in
 from loopwright.features.backlog.logic.checklist.order import comes_after, plain
 from loopwright.features.backlog.logic.task_lists import LeftOut, TaskList
 from loopwright.features.backlog.schema.workflow import MOST_TASKS, Task
+from loopwright.features.publishing.schema.issues import issue_name
 
 _MOST_ITEMS = 5000
+_COUNTING = "its numbers count ticked items too."
 _FINISHED = re.compile(r"(?:already |recently )?(?:done|completed?|finished|shipped)(?: tasks| items)?[\d ]*")
 _UNWANTED = re.compile(
     r"archived?|cancell?ed|dropped|rejected|won ?t (?:do|fix)|not (?:doing|planned)|out of scope|non goals"
 )
 _NO_WORK = re.compile(r"notes?|links|references|resources|see also|(?:table of )?contents|legend")
+_LINK = re.compile(r"<?https?://\S+")
+_TODO = re.compile(r"TODO: *\S")
 _PLACES = {"fence": "a code block", "indented": "a code block", "quotation": "a quotation"}
 
 
@@ -35,6 +39,8 @@ def read_checklist(text: str) -> TaskList:
     if not entries:
         hidden = f" {read.left_out[0]}" if read.left_out else ""
         raise LoopwrightError(f"There is no list. Begin each task's line with `- [ ]`.{hidden}")
+    if not has_boxes and (todo := next((each for each in read.left_out if each.title), None)):
+        raise LoopwrightError(f"Line {todo.line}: this is a task, but no item. Begin each task with `- [ ]`.")
     if len(entries) > _MOST_ITEMS:
         raise LoopwrightError(f"It has over {_MOST_ITEMS:,} items. Put tonight's in a file of their own.")
     wanted = [entry for entry in entries if _is_wanted(entry, has_boxes, document, read)]
@@ -96,13 +102,16 @@ def _is_wanted(entry: Entry, has_boxes: bool, document: Document, read: TaskList
     state = entry.item.state
     heading = _closing_heading(entry, _FINISHED, _UNWANTED, *([] if has_boxes else [_NO_WORK]))
     if state in ("done", "dropped"):
-        reason, as_expected = "It is ticked." if state == "done" else "It is crossed out.", True
+        reason = "It is ticked." if state == "done" else "It is crossed out."
+        as_expected = entry.item.box != "" or entry.item.text.endswith("~~")  # Else its box says otherwise.
     elif state == "other":
         reason, as_expected = f"Its box holds `{entry.item.box}`, and only an empty one is open.", False
     elif heading:
         reason, as_expected = f'It is under "{one_line(heading, 40)}".', state == "none"
     elif not plain(entry.title):
         reason, as_expected = "It has no title.", not (entry.title or entry.item.body)
+    elif _LINK.fullmatch(entry.title) and not issue_name(entry.title):
+        reason, as_expected = "It is only a link. Say what to do with it.", False
     else:
         return True
     read.left_out.append(LeftOut(title=entry.title, reason=reason, line=entry.line, as_expected=as_expected))
@@ -122,7 +131,9 @@ def _in_order(after: dict[int, list[Entry]], entries: list[Entry], read: TaskLis
         order = list(graphlib.TopologicalSorter(waits).static_order())
     except graphlib.CycleError as error:
         lines = " → ".join(f"line {line}" for line in error.args[1])
-        raise LoopwrightError(f"These tasks wait for each other: {lines}. Remove an `after`.") from None
+        raise LoopwrightError(
+            f"These tasks wait for each other: {lines}. Correct an `after`; {_COUNTING}"
+        ) from None
     for line in order:
         if missing := [each for each in waits.get(line, []) if each not in waits]:
             reason = f"It comes after line {missing[0]}, which is neither open nor done."
@@ -176,6 +187,8 @@ def _task(entry: Entry, title: str, after: list[int]) -> Task:
     try:
         checks = list(dict.fromkeys(entry.checks))
         task = parse(Task, title=title, details=details, section=section, checks=checks, after=after)
+        if not entry.title.isdigit() and issue_name(entry.title):  # No agent could look it up.
+            task.issue = entry.title
         criteria_in_goal(task.goal)
     except LoopwrightError as error:
         problem = re.sub(r"^Line \d+: ", "", str(error))  # That counts the lines of the goal.
@@ -187,6 +200,8 @@ def _boxes_elsewhere(document: Document, loose: list[Line]) -> Iterator[LeftOut]
     for line, place in document.hidden.items():
         yield LeftOut(reason=f"Its box is in {place}.", line=line, as_expected=True)
     yield from _boxes_in(loose)
+    for each in (each for each in loose if each.kind == "text" and _TODO.match(each.text)):
+        yield LeftOut(title=one_line(each.text), reason="It is no item of a list.", line=each.number)
 
 
 def _boxes_in(lines: list[Line]) -> Iterator[LeftOut]:
