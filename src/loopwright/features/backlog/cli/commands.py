@@ -7,9 +7,10 @@ from typer import Argument, Option
 
 from loopwright.cli.flags import CHANGE_FLAGS, Checks, IssuesLabel, JsonFlag, RunId, TaskBudget, run_flags
 from loopwright.cli.goal_text import TextFile, given_text
-from loopwright.cli.output import emit
+from loopwright.cli.output import emit, out
 from loopwright.cli.start import Starter
 from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.common.text import plural
 
 if TYPE_CHECKING:
     from loopwright.domain.runs.status import RunStatus
@@ -40,7 +41,8 @@ def backlog(
         )
     given = {"text": given_text(source)} if source == "-" else {"tasks": source, "issues": issues}
     starter = Starter(flags)
-    backlogs, options = starter.client.backlogs(), starter.options | given | {"task_budget": task_budget}
+    backlogs = starter.client.backlogs()
+    options: dict[str, Any] = starter.options | given | {"task_budget": task_budget}
     if not dry_run:
         starter.follow(backlogs.start(**options))
     from loopwright.features.backlog.cli.preview import show_preview
@@ -66,7 +68,6 @@ def add_task(
 
     Example: `loopwright add-task tonight "Document ISO weeks" --after 1`
     """
-    from loopwright.cli.views import show_status
     from loopwright.client.home import Home
 
     if (text := given_text(text, file)) is None and issue is None:
@@ -81,4 +82,9 @@ def add_task(
         return await run.add_task(words | {"issue": issue, "checks": checks or [], "after": after or []})
 
     status = asyncio.run(add())
-    emit(status) if as_json else show_status(status)
+    if as_json:
+        return emit(status)
+    out(f"{status.id} has {plural(len(status.tasks), 'task')}:")
+    for number, task in enumerate(status.tasks, 1):
+        out(f"  {number}. {task.title}: {task.status}")
+    return None

@@ -28,13 +28,15 @@ def show_preview(preview: BacklogPreview) -> None:
         out(
             f"{plural(starting, 'task')} would start, and cost at most {most} of a budget of {whole}.", "bold"
         )
+        if preview.most_usd < preview.budget_usd:
+            out("Learning from the run, unless that is off, is paid from the rest.")
         out("Nothing was started. To start, leave out --dry-run.")
     else:
         out(f"No task would start, so it would cost {dollars(0)}.", "bold")
 
 
 def _show_task(number: int, task: PreviewedTask, preview: BacklogPreview) -> None:
-    place = f"#{task.issue}" if task.issue else task.line and f"line {task.line}"
+    place = f"line {task.line}" if task.line else task.issue and f"#{task.issue}"
     out(
         f"\n{number}. {one_line(task.title, 300)}{f'  ({place})' if place else ''}",
         "bold" if task.starts else "",

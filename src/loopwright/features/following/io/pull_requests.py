@@ -53,7 +53,9 @@ class PullRequests(GitHub):
 
         async def listed(path: str, field: str, **query: str) -> list[dict[str, Any]]:
             try:
-                return await self._list(f"/repos/{repository}/{path}", field, poll=True, **query)
+                return await self._list(
+                    f"/repos/{repository}/{path}", field, poll=True, public=False, **query
+                )
             except GitHubRefused as error:
                 refusals[field] = error
                 return []

@@ -88,8 +88,13 @@ def add(
         raise LoopwrightError("Say what it is to do, with --goal, --source, --issues or --template.")
     run = {"kind": kind, "goal": goal, "checks": checks, "script": script, "suite": suite}
     run |= {"connectors": connectors, "label": label, "maker": maker}
-    run |= {"source": source, "issues": issues, "task_budget": task_budget}
-    limits = {"max_iterations": max_iterations, "budget": budget, "timeout": timeout}
+    run |= {"source": source, "issues": issues}
+    limits = {
+        "max_iterations": max_iterations,
+        "budget": budget,
+        "task_budget": task_budget,
+        "timeout": timeout,
+    }
     values = {
         "schedule": cron,
         "timezone": timezone,

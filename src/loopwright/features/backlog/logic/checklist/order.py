@@ -47,7 +47,7 @@ def _all_named(wanted: Prerequisite, entry: Entry, entries: list[Entry]) -> list
     """A title may hold a comma or an "and", so the longest run of parts that names an item wins."""
     if plain(wanted.name) in _NOTHING:
         return []
-    parts, found = _JOINT.split(wanted.name[:2000]), []
+    parts, found = _JOINT.split(wanted.name), list[Entry]()
     while parts:
         for end in range(min(len(parts), 21), 0, -2):
             if matches := _named("".join(parts[:end]), entry, entries, wanted.is_sure):
