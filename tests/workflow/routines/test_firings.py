@@ -158,7 +158,9 @@ async def test_missed_firings_and_a_clock_change_make_one_run(routine):
 
     history = await until(settled)
     assert sorted(firing.state for firing, _ in history) == ["ended", "skipped", "skipped"]
-    assert sum("overdue" in status.reason for _, status in history) == 1 and not shown.warnings
+    assert sum("overdue" in status.reason for _, status in history) == 1
+    [warning] = shown.warnings
+    assert "loopwright service install" in warning
 
 
 async def test_one_key_is_one_run_and_the_rate_is_capped(real_flow, routine):
