@@ -2,8 +2,8 @@ import socket
 
 import pytest
 
-from loopwright.domain.common.errors import LoopwrightError
 from loopwright.adapters.host.listening import listen
+from loopwright.domain.common.errors import LoopwrightError
 from loopwright.features.routines.gateway.github import is_signed, sign
 
 

@@ -41,6 +41,8 @@ async def browse(chromium, tmp_path):
             await page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
             assert heard == [path.as_uri()]
             assert await page.locator(".pwned, script").count() == 0
+            ids = await page.locator("[id]").evaluate_all("all => all.map(each => each.id)")
+            assert len(ids) == len(set(ids))
             assert await page.evaluate("document.documentElement.scrollWidth") <= 390
             return page
 
@@ -99,6 +101,13 @@ async def test_a_goal_is_told_by_iteration_and_hostile_text_stays_text(real_flow
         "#cost": "distiller",
     }.items():
         assert words in await page.locator(part).text_content()
+    copied = "pre => (getSelection().selectAllChildren(pre), getSelection().toString().trimEnd())"
+    assert await page.locator('#changes [data-path="answer.txt"] .diff').evaluate(copied) == "41\n42"
+    ids = await page.locator("section").evaluate_all("all => all.map(each => '#' + each.id)")
+    assert await page.locator("nav a").evaluate_all("all => all.map(each => each.hash)") == ["#main", *ids]
+    await page.locator('nav [href="#criteria"]').press("Enter")
+    nav, heading = [await page.locator(part).bounding_box() for part in ("nav", "#criteria h2")]
+    assert nav["y"] == 0 and nav["height"] <= heading["y"] < 100
     maker = next(lane for lane in data["timeline"]["lanes"] if lane["about"] == "maker")
     assert len(maker["spans"]) == 4
     injected = (
@@ -155,6 +164,7 @@ async def test_a_report_claims_neither_older_evidence_nor_a_namesakes_memory(rea
 async def test_every_kind_of_run_has_a_page(real_flow, browse, tmp_path):
     (real_flow.repo / "art").write_bytes(encoded(Image.linear_gradient("L").resize((900, 200))))
     commit(real_flow.repo, {})
+    commit(real_flow.repo, {"notes": "The picture stays."})
     (script := tmp_path / "script.py").write_text("await agent('Hello')")
     cases = ({"id": f"q{n}", "goal": "Say it", "expected": "No" if n else "Done."} for n in range(2))
     (suite := tmp_path / "suite.jsonl").write_text("\n".join(map(json.dumps, cases)))
@@ -169,13 +179,17 @@ async def test_every_kind_of_run_has_a_page(real_flow, browse, tmp_path):
     metric = {"metric": "cat answer.txt", "direction": "maximize", "experiments": 1}
     drawn = {"draw": "cp art logo.png", "image": "logo.png"}
     kinds = {
-        "verify": (client.verify(base="HEAD", visual=drawn, **here), "#screenshots img", ""),
+        "verify": (
+            client.verify(base="HEAD~", visual=drawn, **here),
+            ".shots:has(.before img)",
+            "After result, the same as before",
+        ),
         "agent": (client.agent("Say it", **here), "#answer", HOSTILE),
         "script": (client.run(script, **here), "#transcripts", HOSTILE),
         "fanout": (
             client.fanout("All", plan_text=plan, checks=[CHECK], **here),
-            ".lane.run",
-            "mend verified",
+            "#tasks li",
+            "verified Mend it",
         ),
         "triage": (
             client.triage(checks=["echo No space left on device; false"], reruns=1, **here),
@@ -200,8 +214,14 @@ async def test_a_live_run_a_huge_one_one_after_gc_and_hundreds_of_them(real_flow
     await reaches(run, "waiting")
     page = await browse("live", run_page(await Home().reports().of_run(run.id)))
     assert "loopwright approve" in await page.locator(".next").inner_text()
+    assert "so far" in await page.locator(".figures").inner_text()
     await run.approve()
     await run.result()
+    report = await Home().reports().of_run(run.id)
+    asked, answered = (e.at.timestamp() for e in report.incidents if e.kind in ("waiting", "control"))
+    assert report.waited_seconds == pytest.approx(answered - asked, abs=0.001) and not report.waits_now
+    for lane in report.timeline.lanes:
+        assert any(a < (asked + answered) / 2 < b for a, b in lane.spans) == (lane.kind == "wait")
 
     key, home = run.key, tmp_path / "copy"
     with copy_of_store(real_flow, home) as db:

@@ -21,17 +21,18 @@ class _OutOfTime(BaseException):
 
 def main() -> None:
     """Read a list of files as JSON, and print the HTML of each one's lines."""
-    signal.signal(signal.SIGVTALRM, _stop)
     for path, rows, source in json.load(sys.stdin):
         lines = [Line(*row) for row in rows]
-        changed, tokens = _in_time(changed_words, lines), _in_time(colours, path, lines, source)
+        changed, tokens = in_time(changed_words, lines), in_time(colours, path, lines, source)
         found = [as_html(line.text, tokens.get(n, []), changed.get(n, ())) for n, line in enumerate(lines)]
         print(json.dumps(found), flush=True)
         if time.process_time() > _IN_ALL:
             return
 
 
-def _in_time(step: Callable[..., dict[int, T]], *arguments: Any) -> dict[int, T]:
+def in_time(step: Callable[..., dict[int, T]], *arguments: Any) -> dict[int, T]:
+    """Return what the step finds, or nothing if it takes too long."""
+    signal.signal(signal.SIGVTALRM, _stop)
     try:
         signal.setitimer(signal.ITIMER_VIRTUAL, _A_STEP)
         try:

@@ -15,12 +15,20 @@ from loopwright.domain.common.text import clip, one_line
 from loopwright.domain.llm.images import Picture
 from loopwright.domain.llm.models import to_dollars
 from loopwright.domain.runs.attempts import ATTEMPTS
+from loopwright.domain.runs.standings import as_task
 from loopwright.domain.runs.status import Event
 from loopwright.domain.runs.waits import Waited, WaitLog
 from loopwright.features.backlog.schema.tasks import TaskStatus
 from loopwright.features.memory.schema.entries import MemoryChange
 from loopwright.features.reports.io.timelines import add_timeline
-from loopwright.features.reports.logic.runs import IMAGE_BYTES, MOST_INCIDENTS, IterationDiff, Report
+from loopwright.features.reports.logic.agents import worth_showing
+from loopwright.features.reports.logic.runs import (
+    IMAGE_BYTES,
+    MOST_INCIDENTS,
+    MOST_TASKS,
+    IterationDiff,
+    Report,
+)
 from loopwright.features.reports.logic.screenshots import screenshots_of
 from loopwright.features.reports.logic.trends import PastResult, PastRun, Trend, trend_of
 from loopwright.features.reports.logic.waiting import held
@@ -42,13 +50,13 @@ def read_report(tx: Tx, key: str) -> Report:
     waits = log if key == root else held(log, report.id)
     add_timeline(tx, key, report, parts, waits)
     if report.kind in ("script", "fanout"):
-        report.goals = _goals(tx, parts)
+        _add_goals(tx, report, parts)
     report.learned = _learned(tx, spec.place.origin, report)
     report.entries_given, report.entries_used = len(tx.memory.given(key)), len(tx.memory.used(key))
     family = {key, *(row.key for row in parts)}
     _add_incidents(tx, family, root, report, others=[each for each in log if each not in waits])
     _add_screenshots(tx, report, spec.standards.references)
-    return report
+    return report if key == root else as_task(report, tx.records.bare(root))
 
 
 def read_trend(tx: Tx, since: float, now: float, repo: str | None) -> Trend:
@@ -106,12 +114,12 @@ def _parts(tx: Tx, key: str, root: str, run_id: str) -> list[Any]:
     return [row for row in tx.db.execute(query) if key == root or row.id.startswith(f"{run_id}/")]
 
 
-def _goals(tx: Tx, parts: list[Any]) -> list[TaskStatus]:
+def _add_goals(tx: Tx, report: Report, parts: list[Any]) -> None:
     """Tell of each goal of a script or a fan-out as a backlog tells of a task."""
-    fates, found = Fates(tx), []
-    for row in parts:
-        if row.phase == ATTEMPTS or json.loads(row.record)["kind"] != "goal":
-            continue
+    goals = [row for row in parts if row.phase != ATTEMPTS and json.loads(row.record)["kind"] == "goal"]
+    shown, fates = [goals[n] for n in worth_showing([row.status for row in goals], MOST_TASKS)], Fates(tx)
+    report.goals_left_out = len(goals) - len(shown)
+    for row in shown:
         run, work = chain_of(tx, row.key)[-1], fates.work(row.key)
         goal = TaskStatus(
             title=one_line(tx.records.spec(row.key).goal.strip().partition("\n")[0], 200),
@@ -120,10 +128,10 @@ def _goals(tx: Tx, parts: list[Any]) -> list[TaskStatus]:
             branch=run.branch,
             reason=one_line(run.reason, 700),
             cost_usd=to_dollars(tx.ledger.account(row.key).spent),
+            pull_request=run.pull_request,
             fate=fates.of(work).fate if work and run.ended else None,
         )
-        found.append(goal)
-    return found
+        report.goals.append(goal)
 
 
 def _add_incidents(tx: Tx, family: set[str], root: str, report: Report, others: list[Waited]) -> None:
@@ -159,4 +167,5 @@ def _add_screenshots(tx: Tx, report: Report, references: dict[str, Ref]) -> None
                 continue
             room -= len(data)
             shot.media_type, shot.data = picture.media_type, data
+            shot.width, shot.height = picture.width, picture.height
         report.screenshots.append(shot)

@@ -55,11 +55,11 @@ class Timeline(Record):
     conversations_left_out: int = 0
 
 
-def worth_showing(statuses: Sequence[str]) -> list[int]:
-    """Pick the runs that get a lane: first those that did not succeed, then the earliest and latest."""
+def worth_showing(statuses: Sequence[str], most: int = MOST_RUNS) -> list[int]:
+    """Pick the runs to show: first those that did not succeed, then the earliest and latest."""
     last = len(statuses) - 1
     ranked = sorted(range(last + 1), key=lambda n: (statuses[n] in SUCCESS, min(n, last - n)))
-    return sorted(ranked[:MOST_RUNS])
+    return sorted(ranked[:most])
 
 
 def busy(messages: Iterable[tuple[float, bool]]) -> list[Span]:

@@ -17,6 +17,7 @@ _MODES = {
     "160000": "submodule",
 }
 _OPEN_LINES, _OPEN_LINES_A_FILE = 1500, 500
+_MOST_CHARACTERS = 3_000_000
 
 RowKind = Literal["same", "added", "removed", "hunk", "note"]
 _KINDS: dict[str, RowKind] = {"+": "added", "-": "removed"}
@@ -84,7 +85,7 @@ class Diff(Record):
     def unfolded(self) -> set[str]:
         """Pick the files that are open at first. Short ones come first, so a lock file hides none."""
         room, paths = _OPEN_LINES, set[str]()
-        for file in sorted(self.files, key=lambda file: len(file.rows)):
+        for file in sorted((file for file in self.files if file.rows), key=lambda file: len(file.rows)):
             room -= len(file.rows)
             if room >= 0 and (len(file.rows) <= _OPEN_LINES_A_FILE or not paths):
                 paths.add(file.path)
@@ -95,6 +96,9 @@ def by_file(patch: str, room: Room = IN_A_REPORT) -> Diff:
     parts = _parts(patch)
     diff = Diff(files_left_out=max(len(parts) - room.files, 0))
     shares = _shares([len(body) for _, body in parts.values()][: room.files], room)
+    kept = (line for n, (_, body) in enumerate(parts.values()) for line in body[: shares.get(n, 0)])
+    if sum(min(len(line), room.width) for line in kept) > _MOST_CHARACTERS:
+        room = replace(room, width=_MOST_CHARACTERS // room.lines)
     for number, (path, (head, body)) in enumerate(parts.items()):
         added, removed = (sum(line.startswith(sign) for line in body) for sign in "+-")
         diff.added, diff.removed = diff.added + added, diff.removed + removed

@@ -9,7 +9,6 @@ from loopwright.domain.common.markdown import bullets, cell, span, table
 from loopwright.domain.common.secrets import mask
 from loopwright.domain.common.text import dollars, plural, printable
 from loopwright.domain.runs.receipts import for_github, percent
-from loopwright.domain.runs.status import SUCCESS
 from loopwright.features.backlog.schema.tasks import TaskStatus
 from loopwright.features.experiments.schema.noise import figure
 from loopwright.features.reports.logic.outcomes import METHOD
@@ -19,7 +18,7 @@ from loopwright.features.reports.logic.trends import HEADINGS, Trend, row_of, sp
 _GOOD = ("verified", "already_satisfied", "completed", "passed", "kept", "applied", "promoted", "fixed")
 _OPEN = ("paused", "waiting", "needs_human", "pending", "candidate", "inconclusive", "escalated")
 _QUIET = ("within_noise", "worse", "skipped", "cancelled", "documented", "reverted", "queued", "")
-_TASK_HEADINGS = ("Task", "Status", "Branch or id", "Cost", "Fate", "Reason")
+_TASK_HEADINGS = ("Number", "Task", "Status", "Branch or id", "Cost", "Fate", "Reason")
 
 
 def run_markdown(report: Report) -> str:
@@ -50,7 +49,8 @@ def _sections(report: Report) -> Iterator[str]:
     yield f"## Time: {_time(report)}"
     if tasks := report.tasks or report.goals:
         yield "## Tasks" if report.tasks else "## Goals"
-        yield table(_TASK_HEADINGS, list(map(_task_row, tasks)), most=MOST_TASKS)
+        yield table(_TASK_HEADINGS, [(n, *_task_row(t)) for n, t in enumerate(tasks, 1)], most=MOST_TASKS)
+        yield f"And {report.goals_left_out:,} more." if report.goals_left_out else ""
     if compared := report.comparison:
         yield "## Attempts" if report.attempts else "## Evaluation"
         yield table(compared[0], [tuple(map(cell, row)) for row in compared[1]])
@@ -88,7 +88,7 @@ def _time(report: Report) -> str:
 
 
 def _task_row(task: TaskStatus) -> tuple[str, ...]:
-    reason = "" if task.status in SUCCESS else cell(task.reason, 200)
+    reason = cell(" ".join(task.unpublished) or ("" if task.is_done else task.reason), 200)
     place = cell(task.branch or task.id or "")
     return cell(task.title), words(task.status), place, dollars(task.cost_usd), task.fate or "", reason
 

@@ -40,6 +40,7 @@ class Report(Receipt):
     """What the last iterations changed, if there were several."""
     goals: list[TaskStatus] = []
     """A script's or a fan-out's goals, told as a backlog's `tasks` are."""
+    goals_left_out: int = 0
     timeline: Timeline = Timeline()
     waited_seconds: float = 0
     """How long it stood still for a person: for an approval, in a pause, or for a fault of the account."""
@@ -75,7 +76,7 @@ class Report(Receipt):
     @property
     def is_named_by_its_tasks(self) -> bool:
         """Tell whether its goal is only the titles of its tasks, which a report lists anyway."""
-        return len(self.tasks) > 1 and f"{self.tasks[0].title}; " in self.goal
+        return len(self.tasks) > 1 and self.goal.startswith("Backlog: ") and "; " in self.goal
 
     @property
     def headline(self) -> str:

@@ -22,6 +22,8 @@ class Screenshot(Record):
     problem: str = ""
     """Why the round has no picture."""
     media_type: str = ""
+    width: int = 0
+    height: int = 0
     unchanged: bool = False
     """It is the base's picture, pixel for pixel."""
     picture: Ref | None = Field(None, exclude=True)
