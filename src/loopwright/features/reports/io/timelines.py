@@ -6,7 +6,7 @@ from sqlalchemy import func, select
 
 from loopwright.adapters.store.database import Tx
 from loopwright.adapters.store.schema import conversations, events, messages
-from loopwright.domain.runs.status import SUCCESS, RunStatus
+from loopwright.domain.runs.status import LIVE, SUCCESS, RunStatus
 from loopwright.domain.runs.waits import Waited
 from loopwright.features.reports.logic import agents, waiting
 from loopwright.features.reports.logic.agents import Lane, Passage, Timeline
@@ -36,6 +36,8 @@ def add_timeline(tx: Tx, key: str, report: Report, parts: list[Any], waits: list
         stood = waiting.spans_of(own, life)
         lane = Lane(name=names[row.key], kind="run", spans=[life], about=row.goal, status=row.status)
         lane.run, lane.waits = row.id, waiting.idle(own, life, {})[0]
+        if row.status in LIVE and lane.waits and lane.waits[-1][1] == end:
+            lane.status = "waiting"  # Only its root's record says so.
         groups.append([each.less(stood) for each in (lane, *(t for run, t in talks if run == row.key))])
     groups.sort(key=lambda group: min((*group[0].spans, *group[0].waits), default=(end, end)))
     report.timeline = Timeline(
