@@ -21,7 +21,7 @@ from loopwright.features.memory.logic.as_json import change_json
 from loopwright.features.memory.schema.entries import MemoryChange
 from loopwright.features.reports.logic.agents import Timeline
 from loopwright.features.reports.logic.diffs import Diff
-from loopwright.features.reports.logic.screenshots import Pair, Screenshot, in_pairs
+from loopwright.features.reports.logic.screenshots import Pair, Screenshot, in_pairs, newest_first
 
 MOST_INCIDENTS, MOST_TASKS = 50, 100
 IMAGE_BYTES = 4_000_000
@@ -59,6 +59,10 @@ class Report(Receipt):
     @field_serializer("learned")
     def _as_memory_log_does(self, changes: list[MemoryChange]) -> list[dict[str, Any]]:
         return [change_json(change) for change in changes]
+
+    @field_serializer("screenshots")
+    def _only_those_taken(self, shots: list[Screenshot]) -> list[Screenshot]:
+        return newest_first(shots)
 
     @property
     def until(self) -> datetime:

@@ -78,3 +78,13 @@ def in_pairs(shots: Sequence[Screenshot]) -> list[Pair]:
         pair = found.setdefault(shot.name, Pair(shot.name, shot.label))
         (pair.earlier if shot.role == "earlier" else pair.shown).append(shot)
     return list(found.values())
+
+
+def newest_first(shots: Sequence[Screenshot]) -> list[Screenshot]:
+    """List each distinct picture that the run took once, as a report's JSON promises."""
+    found: dict[tuple[str, Ref], Screenshot] = {}
+    for role in ("after", "earlier", "before"):
+        for shot in shots:
+            if shot.role == role and shot.picture:
+                found.setdefault((shot.name, shot.picture), shot)
+    return list(found.values())
