@@ -21,7 +21,7 @@ from loopwright.features.memory.logic.as_json import change_json
 from loopwright.features.memory.schema.entries import MemoryChange
 from loopwright.features.reports.logic.agents import Timeline
 from loopwright.features.reports.logic.diffs import Diff
-from loopwright.features.reports.logic.screenshots import Pair, Screenshot, in_pairs
+from loopwright.features.reports.logic.screenshots import Pair, Screenshot, in_pairs, newest_first
 
 MOST_INCIDENTS, MOST_TASKS = 50, 100
 IMAGE_BYTES = 4_000_000
@@ -40,6 +40,7 @@ class Report(Receipt):
     """What the last iterations changed, if there were several."""
     goals: list[TaskStatus] = []
     """A script's or a fan-out's goals, told as a backlog's `tasks` are."""
+    goals_left_out: int = 0
     timeline: Timeline = Timeline()
     waited_seconds: float = 0
     """How long it stood still for a person: for an approval, in a pause, or for a fault of the account."""
@@ -59,6 +60,10 @@ class Report(Receipt):
     def _as_memory_log_does(self, changes: list[MemoryChange]) -> list[dict[str, Any]]:
         return [change_json(change) for change in changes]
 
+    @field_serializer("screenshots")
+    def _only_those_taken(self, shots: list[Screenshot]) -> list[Screenshot]:
+        return newest_first(shots)
+
     @property
     def until(self) -> datetime:
         return self.ended_at or self.made_at
@@ -75,7 +80,7 @@ class Report(Receipt):
     @property
     def is_named_by_its_tasks(self) -> bool:
         """Tell whether its goal is only the titles of its tasks, which a report lists anyway."""
-        return len(self.tasks) > 1 and f"{self.tasks[0].title}; " in self.goal
+        return len(self.tasks) > 1 and self.goal.startswith("Backlog: ") and "; " in self.goal
 
     @property
     def headline(self) -> str:
