@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import platformdirs
-from pydantic import AfterValidator, ByteSize, Field, ValidationError
+from pydantic import AfterValidator, ByteSize, Field, ValidationError, create_model
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsError
 
 from loopwright.account import own_folder
@@ -171,8 +171,13 @@ def _read_file(path: Path) -> dict[str, Any]:
     return _checked(values, str(path))
 
 
-class _Variables(Settings, BaseSettings):  # type: ignore[misc]
-    """This lets pydantic-settings parse lists and tables from variables."""
+@cache
+def _variables(names: frozenset[str]) -> type[BaseSettings]:
+    """Let pydantic-settings parse these settings' lists and tables. It is slow to look for all the others."""
+    fields: dict[str, Any] = {
+        name: (field.annotation, field) for name, field in Settings.model_fields.items() if name in names
+    }
+    return create_model("Variables", __base__=BaseSettings, __cls_kwargs__={"defer_build": True}, **fields)
 
 
 def _read_environment() -> dict[str, Any]:
@@ -183,14 +188,14 @@ def _read_environment() -> dict[str, Any]:
 @lru_cache(maxsize=1)
 def _parse_environment(ours: tuple[tuple[str, str], ...]) -> dict[str, Any]:
     """Parsing is most of the cost of loading settings, which a run does several times."""
-    for variable in (name for name, _ in ours if name.startswith(_PREFIX)):
-        name = variable.removeprefix(_PREFIX).lower().split("__")[0]
-        known = Settings.model_fields
-        if name not in known and (near := get_close_matches(name, known, 1, cutoff=0.8)):
+    names = {variable: variable[len(_PREFIX) :].lower().split("__")[0] for variable, _ in ours}
+    known = Settings.model_fields
+    for variable, name in names.items():
+        is_unknown = variable.startswith(_PREFIX) and name not in known
+        if is_unknown and (near := get_close_matches(name, known, 1, cutoff=0.8)):
             raise LoopwrightError(f"{variable} is not a setting. Did you mean {_PREFIX}{near[0].upper()}?")
-    source = EnvSettingsSource(
-        _Variables, env_prefix=_PREFIX, env_nested_delimiter="__", env_ignore_empty=True
-    )
+    given = _variables(frozenset(names.values()))
+    source = EnvSettingsSource(given, env_prefix=_PREFIX, env_nested_delimiter="__", env_ignore_empty=True)
     try:
         return source()
     except SettingsError as error:
