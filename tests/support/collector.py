@@ -4,6 +4,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
+import http_servers
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
@@ -17,13 +18,12 @@ class Collector(ThreadingHTTPServer):
         self.answering.set()
 
     def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
+        http_servers.start(self)
         return self
 
     def __exit__(self, *_):
         self.answering.set()
-        self.shutdown()
-        self.server_close()
+        http_servers.stop(self)
 
     def trace_of(self, run, ending="invoke_workflow Goal"):
         """The spans of a run's trace, once the last has come."""

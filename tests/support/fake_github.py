@@ -14,11 +14,11 @@ import os
 import re
 import subprocess
 import tempfile
-import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
+import http_servers
 import pytest
 from github_api import ROUTES, too_long
 from github_description import Operation
@@ -59,12 +59,11 @@ class Loopback:
 
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self._server.server_port}"
-        threading.Thread(target=self._server.serve_forever, args=(0.02,)).start()
+        http_servers.start(self._server)
         return self
 
     def __exit__(self, *_):
-        self._server.shutdown()
-        self._server.server_close()
+        http_servers.stop(self._server)
 
 
 class FakeSlack(Loopback):

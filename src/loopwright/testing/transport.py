@@ -49,7 +49,7 @@ class Server(ThreadingTCPServer):
         self.respond = respond
         self.stopped = threading.Event()
         self._connections: set[socket.socket] = set()
-        threading.Thread(target=self.serve_forever, args=(POLL_SECONDS,), daemon=True).start()
+        threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def process_request(self, request: Any, client_address: Any) -> None:
         self._connections.add(request)
@@ -60,6 +60,8 @@ class Server(ThreadingTCPServer):
         super().close_request(request)
 
     def stop(self) -> None:
+        with suppress(OSError):  # On Linux this wakes the server, so it need not poll often.
+            self.socket.shutdown(socket.SHUT_RDWR)
         self.shutdown()
         self.server_close()
         for connection in self._connections.copy():
