@@ -7,16 +7,22 @@ import os
 import shutil
 import signal
 import tempfile
-import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+import http_servers
 import hypothesis
 import pytest
 from activity_harness import new_activities
 from fleet import postgres_programs, postgres_server
 from harness import thrifty_browser
-from thrift import build_commands_once, load_certificates_once, share_compiled_statements, spare_the_disk
+from thrift import (
+    build_commands_once,
+    load_certificates_once,
+    share_compiled_statements,
+    share_type_adapters,
+    spare_the_disk,
+)
 
 from loopwright.adapters.browser.programs import find_browser
 from loopwright.adapters.sandbox.toolchain import SYSTEM_PATH
@@ -61,6 +67,7 @@ atexit.register(shutil.rmtree, os.environ["HOME"], ignore_errors=True)
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 share_compiled_statements()
+share_type_adapters()
 build_commands_once()
 load_certificates_once()
 spare_the_disk()
@@ -201,12 +208,12 @@ def webhook():
 
     server = ThreadingHTTPServer(("127.0.0.1", 0), Hook)
     server.received, server.answer = [], 200
-    threading.Thread(target=server.serve_forever, args=[0.02]).start()
+    http_servers.start(server)
     config = Path(os.environ["LOOPWRIGHT_HOME"], "config.toml")
     config.write_text(f'notify = ["json://127.0.0.1:{server.server_port}/SECRET-PATH"]')
     yield server
     config.unlink()
-    server.shutdown()
+    http_servers.stop(server)
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ from pathlib import Path
 from unittest import mock
 
 from harness import World
-from thrift import spare_the_disk, system_search, system_searched_once
+from thrift import share_type_adapters, spare_the_disk, system_search, system_searched_once
 from worker_parts import WORKER_LIBRARIES, WORKER_MODULE
 
 from loopwright.adapters.stack.slot import ProcessSlot
@@ -131,6 +131,7 @@ def _main(module, arguments, folder, environ, outputs, lock, prepare, system):
     gc.freeze()  # a collection would touch, and so copy, every page of the libraries
     gc.set_threshold(50_000)
     spare_the_disk()
+    share_type_adapters()
     # A shared worker would learn from one test's corrections with a later test's model.
     fates._POLL_SECONDS = 86400
     for descriptor, path in enumerate((Path(os.devnull), *outputs)):

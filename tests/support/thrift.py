@@ -12,10 +12,12 @@ from unittest import mock
 
 import httpcore2
 import typer.testing
-from sqlalchemy import Engine, event
+from temporalio.contrib import pydantic as converters
 
 from loopwright.adapters.git import dependencies
 from loopwright.adapters.sandbox import backends, bubblewrap, makers, toolchain
+from loopwright.adapters.sandbox import dependencies as installs
+from loopwright.adapters.sandbox.etc import is_in_etc
 from loopwright.adapters.store import backends as databases
 from loopwright.adapters.store.database import Store
 from loopwright.domain.workspace.environment import Toolchain
@@ -26,6 +28,7 @@ _credential_files, _with_etc_copy = toolchain.credential_files, backends.with_et
 _leaves_system = toolchain._InstallationFinder._leaves_system
 _probe, _copy_packages = bubblewrap.probe, dependencies.copy_packages
 _toolchain_mounts, _FIRST_VARIABLES = toolchain.toolchain_mounts, dict(os.environ)
+_installed_files = installs._files
 _known = {}
 
 PATH = [str(Path(sys.executable).parent), "/usr/local/bin", "/usr/bin", "/bin"]
@@ -53,6 +56,26 @@ def _mounts_once(tools, private, installations=()):
     if not is_usual or installations or not temporary or any(map(Path(sys.prefix).is_relative_to, private)):
         return find()
     return list(_once(("mounts", *sorted(tools.variables.items())), find))
+
+
+def _installed_once(folder, patterns):
+    """Before each command, the records of the suite's own packages would be listed again."""
+    if folder not in _UNCHANGING:
+        return _installed_files(folder, patterns)
+    return iter(_once(("installed", folder, *patterns), lambda: list(_installed_files(folder, patterns))))
+
+
+def _etc_once(mounts, _store):
+    """Only if the test has put nothing of its own in /etc."""
+    parts = tuple(filter(is_in_etc, mounts))
+    if any(each.source != each.target for each in parts):
+        return _with_etc_copy(mounts, _scratch())
+    return [*_copy_of_etc(parts), *(each for each in mounts if not is_in_etc(each))]
+
+
+@functools.cache
+def _copy_of_etc(parts):
+    return _with_etc_copy(list(parts), _scratch())
 
 
 def _links_once(finder, link):
@@ -102,12 +125,13 @@ def system_searched_once(found=()):
         mock.patch.object(backends, "toolchain_mounts", _mounts_once),
         mock.patch.object(makers, "toolchain_mounts", _mounts_once),
         mock.patch.object(bubblewrap, "probe", _probe_once),
+        mock.patch.object(installs, "_files", _installed_once),
     ):
         yield
 
 
 def one_copy_of_etc():
-    return mock.patch.object(backends, "with_etc_copy", lambda mounts, _: _with_etc_copy(mounts, _scratch()))
+    return mock.patch.object(backends, "with_etc_copy", _etc_once)
 
 
 def one_copy_of_packages():
@@ -159,5 +183,10 @@ def spare_the_disk():
 
 
 def share_compiled_statements():
-    compiled = _CompiledStatements()
-    event.listen(Engine, "engine_connect", lambda db: db.execution_options(compiled_cache=compiled))
+    options = {"compiled_cache": _CompiledStatements()}
+    databases.create_engine = functools.partial(databases.create_engine, execution_options=options)
+
+
+def share_type_adapters():
+    """Each workflow has a converter of its own, which would build the validator of each result anew."""
+    converters.TypeAdapter = functools.cache(converters.TypeAdapter)

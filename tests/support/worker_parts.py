@@ -38,7 +38,10 @@ def workflows():
 async def real_activities(client, settings, queue):
     """Yields a worker's activities by name, and the store that they use."""
     wiring = Wiring(client, settings)
-    await wiring.store.migrate()
+    if await wiring.store.exists():  # Alembic is slow to find that it has nothing to do.
+        await wiring.store.write(lambda tx: tx.hosts.ensure_store_id())
+    else:
+        await wiring.store.migrate()
     await wiring.store.beat()
     try:
         by_name = _by_name(wiring, queue)

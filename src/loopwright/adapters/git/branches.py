@@ -23,27 +23,28 @@ def move_branch(git: Git, wanted: ResultBranch, commit: str, record: Path) -> st
         raise LoopwrightError(
             f"{wanted.name!r} cannot be part of a branch name. Use letters, digits and dashes."
         )
-    stem, claim = wanted.beside(_tips(git)), _Claim(number=1, commits=wanted.found_at)
+    tips = _tips(git)
+    stem, claim = wanted.beside(tips), _Claim(number=1, commits=wanted.found_at)
     if record.exists():
         claim = _Claim.model_validate_json(record.read_text())
     for number in itertools.count(claim.number):
         branch = numbered(stem, number)
         ours = claim.commits if number == claim.number else []
-        if _swap(git, f"refs/heads/{branch}", commit, _Claim(number=number, commits=ours), record):
+        if _swap(git, tips, f"refs/heads/{branch}", commit, _Claim(number=number, commits=ours), record):
             break
     return branch
 
 
-def _swap(git: Git, ref: str, commit: str, claim: _Claim, record: Path) -> bool:
-    """Move the branch, or return False if it is someone else's."""
-    tips = _tips(git)
+def _swap(git: Git, tips: dict[str, str], ref: str, commit: str, claim: _Claim, record: Path) -> bool:
+    """Move the branch, or return False if it is someone else's, or has moved since `tips` were read."""
     tip = tips.get(ref, "")
     if tip and tip not in claim.commits:
         return False
     if tip != commit:
-        if is_checked_out(git, ref) or any(other.startswith(f"{ref}/") for other in tips):
+        common = git.common_dir()
+        if _is_checked_out(git, common, ref) or any(other.startswith(f"{ref}/") for other in tips):
             return False
-        lock = git.common_dir() / f"{ref}.lock"
+        lock = common / f"{ref}.lock"
         if tip != (locked := _text(lock)) and locked in claim.commits:
             lock.unlink(missing_ok=True)  # A git of ours was killed, and left it.
         # Save first, so that after a crash the branch is recognised at either commit.
@@ -64,11 +65,14 @@ def _tips(git: Git) -> dict[str, str]:
 
 
 def is_checked_out(git: Git, ref: str) -> bool:
+    return _is_checked_out(git, git.common_dir(), ref)
+
+
+def _is_checked_out(git: Git, common: Path, ref: str) -> bool:
     if f"branch {ref}" in git("worktree", "list", "--porcelain").split("\n"):
         return True
     # A rebase detaches HEAD, and comes back to the branch later.
     patterns = ("rebase-*/head-name", "worktrees/*/rebase-*/head-name")
-    common = git.common_dir()
     return any(_text(file) == ref for pattern in patterns for file in common.glob(pattern))
 
 

@@ -31,12 +31,12 @@ def inspect_checkout(path: str) -> Checkout:
     refuse_url(path)
     named = Path(os.path.expanduser(path)).absolute()  # noqa: PTH111 - Path's raises on ~nobody-known
     root = find_root(named)
-    git = Git.as_user(root)
-    head = git.attempt("rev-parse", "--verify", "HEAD^{commit}")
-    if head is None:
+    answers = Git.as_user(named).attempt("rev-parse", "--show-prefix", "--verify", "HEAD^{commit}")
+    if answers is None:
         raise LoopwrightError(f"{root} has no commits yet. Make a first commit, then try again.")
-    folder = Git.as_user(named)("rev-parse", "--show-prefix").rstrip("/")
-    return Checkout(root=str(root), head=head, folder=folder, dirty=sorted(map(readable, _status(git))))
+    prefix, _, head = answers.rpartition("\n")
+    dirty = sorted(map(readable, _status(Git.as_user(root))))
+    return Checkout(root=str(root), head=head, folder=prefix.rstrip("/"), dirty=dirty)
 
 
 def inspect_edits(checkout: Checkout, to_include: bool = True) -> Edits:

@@ -22,9 +22,12 @@ _BOUNDED = {"core.bigFileThreshold": "20m"}
 
 def file_tree(git: Git, commit: str) -> FileTree:
     """Each entry is a mode and an object's id. A very long file reads as its entry."""
-    if _COMMIT_ID.fullmatch(commit) and git == Git.private(git.folder):
-        return _recent_tree(git.folder, commit)
-    return _read_tree(git, commit)
+    return _recent_tree(git.folder, commit) if _are_fixed(git, commit) else _read_tree(git, commit)
+
+
+def _are_fixed(git: Git, *commits: str) -> bool:
+    """Tell whether these are ids, and git has no settings that could change what it says of them."""
+    return all(map(_COMMIT_ID.fullmatch, commits)) and git == Git.private(git.folder)
 
 
 @functools.lru_cache(maxsize=4)
@@ -51,8 +54,8 @@ def _read_tree(git: Git, commit: str) -> FileTree:
 
 
 def file_changes(git: Git, base: str, commit: str) -> list[FileChange]:
-    options = ("--numstat", "-z", "--find-renames", "--end-of-options")
-    fields = map(readable, git.configured(_BOUNDED).entries(*DIFF, *options, base, commit, "--"))
+    is_fixed = _are_fixed(git, base, commit)
+    fields = iter(_recent_counts(git.folder, base, commit) if is_fixed else _counts(git, base, commit))
     changes = []
     for field in fields:
         added, removed, path = field.split("\t", 2)
@@ -64,8 +67,29 @@ def file_changes(git: Git, base: str, commit: str) -> list[FileChange]:
     return changes
 
 
+@functools.lru_cache(maxsize=8)
+def _recent_counts(mirror: Path, base: str, commit: str) -> tuple[str, ...]:
+    return _counts(Git.private(mirror), base, commit)
+
+
+def _counts(git: Git, base: str, commit: str) -> tuple[str, ...]:
+    options = ("--numstat", "-z", "--find-renames", "--end-of-options")
+    return tuple(map(readable, git.configured(_BOUNDED).entries(*DIFF, *options, base, commit, "--")))
+
+
 def short_diff(git: Git, base: str, commit: str) -> str:
     """Return as much of the diff as a model is shown."""
+    is_fixed = _are_fixed(git, base, commit)
+    return _recent_diff(git.folder, base, commit) if is_fixed else _read_diff(git, base, commit)
+
+
+@functools.lru_cache(maxsize=8)
+def _recent_diff(mirror: Path, base: str, commit: str) -> str:
+    """The guard and each verifier are shown the same one."""
+    return _read_diff(Git.private(mirror), base, commit)
+
+
+def _read_diff(git: Git, base: str, commit: str) -> str:
     changes = {each.path: each for each in file_changes(git, base, commit)}
     paths = []
     if len(changes) > MOST_FILES:

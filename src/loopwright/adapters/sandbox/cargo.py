@@ -21,5 +21,6 @@ def cargo_files(site: CommandEnvironment) -> list[Path]:
         site.toolchain.variables.get("CARGO_HOME", Path(site.toolchain.home or user_home(), ".cargo"))
     )
     folders = dict.fromkeys((home, *(folder / ".cargo" for folder in reversed(Path(site.repo).parents))))
-    files = (matches(folder, (Path(name).name for name in CARGO_FILES))[-1:] for folder in folders)
+    names = [Path(name).name for name in CARGO_FILES]
+    files = (matches(folder, names)[-1:] for folder in folders)
     return [file for found in files for file in found]

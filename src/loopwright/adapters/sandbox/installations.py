@@ -149,6 +149,8 @@ def start_of(file: Path, size: int = 1024) -> bytes:
 
 
 def matches(folder: Path, patterns: Iterable[str]) -> list[Path]:
+    if not os.access(folder, os.F_OK):  # Most are missing, and a glob is slow to find that out.
+        return []
     try:
         return [path for pattern in patterns for path in folder.glob(pattern) if os.access(path, os.F_OK)]
     except OSError:  # PATH often names folders that this user cannot read.

@@ -59,8 +59,10 @@ class ManagerSetup:
 
     def _version_files(self) -> None:
         """Tools look in each folder above the one that they run in."""
+        above = list(map(str, self.folders.checkout.parents))  # Paths are slow to join, and few files exist.
         for name in VERSION_FILES:
-            texts = [text for folder in self.folders.checkout.parents if (text := text_of(folder / name))]
+            files = (file for folder in above if os.access(file := f"{folder.rstrip('/')}/{name}", os.F_OK))
+            texts = [text for file in files if (text := text_of(Path(file)))]
             if texts and name == ".tool-versions":
                 self._put_above(name, tool_settings.merged_tool_versions(texts))
             elif texts:
