@@ -47,6 +47,13 @@ MakerFlag = Annotated[
 ]
 Iterations = Annotated[int | None, _limit(metavar="N", help="The most tries; by default 10.")]
 Budget = Annotated[float | None, _limit(metavar="USD", help="The most to spend; by default $10.")]
+TaskBudget = Annotated[
+    float | None, _limit(metavar="USD", help="The most for one task; by default a fair share of --budget.")
+]
+IssuesLabel = Annotated[
+    str | None,
+    Option("--issues", metavar="LABEL", help="Take the open GitHub issues with this label as tasks."),
+]
 Timeout = Annotated[str | None, _limit(metavar="8h", help="Working time; by default 24h.")]
 Approval = Annotated[
     bool | None, Option("--require-approval", help="Wait for you before a result is accepted.")
@@ -59,6 +66,13 @@ Follow = Annotated[
     bool, Option("--follow", help="With --pr: revise it for reviews, CI and conflicts until it is merged.")
 ]
 Detach = Annotated[bool, Option("--detach", help="Return once the run has started.")]
+RepoFilter = Annotated[str | None, Option(metavar="PATH|URL", help="Only this repository.")]
+StatusFilter = Annotated[
+    list[str] | None,
+    Option(
+        "--status", metavar="STATUS", help="Only runs and tasks with this status, or `failed`. Repeatable."
+    ),
+]
 Limit = Annotated[int, Option(min=1, max=1_000_000, metavar="N", help="How many to show.")]
 
 _RUN_FLAGS: dict[str, Any] = {

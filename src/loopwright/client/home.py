@@ -2,18 +2,23 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
-from loopwright.client import results
+from loopwright.adapters.store.listing import known_repos
+from loopwright.client import listing
 from loopwright.client.api import Client
 from loopwright.client.cleanup import Cleanup, clean_up
 from loopwright.client.handle import RunHandle
 from loopwright.client.session import POLL
 from loopwright.domain.common.base import as_seconds
 from loopwright.domain.llm.transcripts import TranscriptEntry
+from loopwright.domain.runs.repositories import short_names
 from loopwright.domain.runs.requests import RunInput
+from loopwright.domain.runs.standings import read_statuses
 from loopwright.domain.runs.status import RunStatus
+from loopwright.features.backlog.service import Backlogs
 from loopwright.features.editor.service.handoff import HandOff
 from loopwright.features.evals.service.evals import Evals
 from loopwright.features.evals.service.mining import Mining
@@ -25,6 +30,9 @@ from loopwright.features.routines.service import Routines, Tokens
 
 
 class Home(Client):
+    def backlogs(self) -> Backlogs:
+        return Backlogs(self._session)
+
     def evals(self) -> Evals:
         return Evals(self._session)
 
@@ -41,6 +49,11 @@ class Home(Client):
         return Mining(self._session)
 
     def reports(self) -> Reports:
+        return self._reports
+
+    @cached_property
+    def _reports(self) -> Reports:
+        """This is kept, since it remembers what the inbox has read."""
         return Reports(self._session)
 
     def routines(self) -> Routines:
@@ -60,9 +73,17 @@ class Home(Client):
         goal = f"{job.title()} memory"
         return await self.start(DistillRequest, goal=goal, job=job, repo=repo, **options)
 
-    async def unmerged(self, limit: int = 20) -> list[RunStatus]:
+    async def unmerged(
+        self, limit: int = 20, *, repo: str | Path | None = None, status: Sequence[str] | None = None
+    ) -> list[RunStatus]:
         """Return the ended runs whose work is neither merged, squashed nor deleted, newest first."""
-        return await results.unmerged(self._session, limit)
+        statuses = read_statuses(status)
+        return await listing.unmerged(self._session, limit, await self._session.repos_meant(repo), statuses)
+
+    async def repo_names(self) -> dict[str, str]:
+        """Map each repository that has a run to a short name that tells it from the others."""
+        store = self._session.store
+        return short_names(await store.read(known_repos)) if await store.exists() else {}
 
     async def transcript(self, run_id: str, follow: bool) -> AsyncIterator[TranscriptEntry]:
         store, key = self._session.store, await self._session.newest(run_id)
@@ -75,6 +96,12 @@ class Home(Client):
             if not entries:
                 await asyncio.sleep(POLL * 3)
                 last_round = (await self._session.status(key)).ended
+
+    async def root_of(self, run_id: str) -> RunHandle:
+        """Return the run that this one is a part of, or else itself."""
+        key = await self._session.newest(run_id)
+        root = await self._session.store.read(lambda tx: tx.records.root(key))
+        return RunHandle(self._session, (await self._session.store.workflow_of(root))[0], root)
 
     async def id_of(self, key: str) -> str:
         return (await self._session.store.status(key)).id

@@ -1,4 +1,4 @@
-"""List, land and discard the results of ended runs."""
+"""Land and discard the results of ended runs."""
 
 import asyncio
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from loopwright.adapters.git.remotes import Remote
 from loopwright.adapters.host.fates import refresh_fates
 from loopwright.adapters.host.kinds import run_kind
 from loopwright.adapters.store.commits import of_commits
-from loopwright.adapters.store.fates import chain_of, edits_of, open_results, verified_goals
+from loopwright.adapters.store.fates import chain_of, edits_of, verified_goals
 from loopwright.client.session import Session, make_request
 from loopwright.domain.commits.messages import SNAPSHOT, subject_of
 from loopwright.domain.commits.records import FinishedCommit
@@ -24,14 +24,6 @@ from loopwright.domain.runs.status import RunStatus
 from loopwright.features.memory.service import note_discard
 
 _LONGEST_REASON = 1000
-
-
-async def unmerged(session: Session, limit: int) -> list[RunStatus]:
-    if not await session.store.exists():
-        return []
-    await refresh_fates(session.store, session.settings.home, may_fetch=lambda _: True)
-    found = (await session.store.read(open_results))[:limit]
-    return [await session.status(work.key, probe=False) for work in found]
 
 
 async def edits(session: Session, key: str) -> bytes:
@@ -64,7 +56,7 @@ async def _results_of(session: Session, name: str) -> list[RunStatus]:
     A backlog stands for its verified tasks that are not merged.
     """
     run = await session.status(key := await session.store.revision_to_land(await session.newest(name)))
-    if run.tasks and run.ended:
+    if run.tasks:
         if not (tasks := [task.id for task in run.tasks if task.id and task.can_land]):
             raise LoopwrightError(f"{run.id} has no verified task left to land. See `loopwright status`.")
         return await session.statuses([await session.newest(task) for task in tasks])
@@ -75,12 +67,13 @@ async def _results_of(session: Session, name: str) -> list[RunStatus]:
 
 
 async def discard(session: Session, key: str, reason: str) -> RunStatus:
-    """The lesson is written first: if memory refuses it, nothing has changed."""
+    """The lesson is written first: if memory refuses it, nothing has changed.
+
+    A failure that left no result is only dismissed. Nobody has judged any work, so it teaches nothing.
+    """
     asked, key = key, await session.store.newest_revision(key)
     await refresh_fates(session.store, session.settings.home, [key], may_fetch=lambda _: True)
     run, reason = await session.status(key), one_line(reason, _LONGEST_REASON)
-    if not reason:
-        raise LoopwrightError("Say why, with --reason, so that later runs can do better.")
     if not run.ended:
         raise LoopwrightError(f"{run.id} is still {run.status}. Wait for it, or cancel it first.")
     if run.discarded:
@@ -88,7 +81,18 @@ async def discard(session: Session, key: str, reason: str) -> RunStatus:
     if run.fate in TAKEN:
         raise LoopwrightError(f"{run.id} is merged, so it cannot be discarded. Undo it with `git revert`.")
     if not (run.commit and run.fate):
-        raise LoopwrightError(f"{run.id} has no branch. `loopwright list --unmerged` shows those that do.")
+        if run.succeeded:
+            raise LoopwrightError(
+                f"{run.id} has no branch. `loopwright list --unmerged` shows those that do."
+            )
+        await session.store.amend_run(key, discarded=reason or "Dismissed.", dismissed=True)
+        return await session.status(asked)
+    if not reason:
+        raise LoopwrightError("Say why, with --reason, so that later runs can do better.")
+    if not (is_url(run.repo) or await asyncio.to_thread(Path(run.repo, ".git").exists)):
+        session.progress(f"{run.repo} is gone, so no branch is deleted and memory is not told.")
+        await session.store.amend_run(key, discarded=reason, branch=None)
+        return await session.status(asked)
     remote = Remote.at(session.settings.home, run.repo) if is_url(run.repo) else None
     folder = str(await asyncio.to_thread(remote.refresh)) if remote else run.repo
     if run.branch:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from sqlalchemy import select
 
+from loopwright.adapters.host.kinds import run_kind
 from loopwright.adapters.store.results import Work, works
 from loopwright.adapters.store.schema import results, runs
 from loopwright.domain.common.base import Ref
@@ -124,6 +125,7 @@ class Fates:
             return []
         repo, found = row.repo, []
         related = [self.work(key), *works(self._tx, (runs.c.root == key) & (runs.c.key != key))]
+        related += map(self.work, run_kind(status.kind).runs_shown(self._tx, key))
         for branch in self._branches_named_by(key, status):
             if work := self._on_branch(key, repo, branch):
                 related.append(work)
@@ -208,6 +210,8 @@ def record_fates(tx: Tx, decisions: list[Decision]) -> None:
     for result, record, edits in decisions:
         record.edits = tx.blobs.put_bytes(edits) if edits else record.edits
         tx.results.put(result.key, record, result.name)
+        if (record.fate, record.branch) != (result.last.fate, result.last.branch):
+            tx.standings.renew(result.key)
 
 
 def record_pull_request_state(tx: Tx, key: str, pull: PullRequestState) -> None:
@@ -221,6 +225,7 @@ def record_pull_request_state(tx: Tx, key: str, pull: PullRequestState) -> None:
         record.fate = as_merged if pull.state == "merged" else fate_of_unmerged(pull, True)
         record.branch, record.edits = "", None
         tx.results.put(work.key, record)
+    tx.standings.renew(work.key)
 
 
 def link_results(tx: Tx, key: str, spec: Spec) -> None:

@@ -4,10 +4,11 @@ import time
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
-from sqlalchemy import bindparam, delete, func, insert, select, update
+from sqlalchemy import bindparam, delete, func, insert, or_, select, update
 
 from loopwright.adapters.store.schema import (
     Rows,
+    count_rows,
     memory_changes,
     memory_dreams,
     memory_uses,
@@ -21,6 +22,9 @@ from loopwright.features.memory.schema.distill import Distilled, Proposal
 from loopwright.features.memory.schema.entries import ChangeState, MemoryChange, MemoryEdit
 
 _WRITING = "writing"
+_PENDING = (
+    select(memory_changes.c.repo, func.count()).filter_by(state="pending").group_by(memory_changes.c.repo)
+)
 _SKILLS_READ = select(results.c.name).filter_by(kind=SkillRead.stored_kind, run=bindparam("run"))
 
 
@@ -98,6 +102,31 @@ class MemoryLog(Rows):
         rows = self._db.scalars(query.order_by(memory_changes.c.position.desc()).limit(limit))
         return [MemoryChange.model_validate_json(row) for row in rows]
 
+    def lessons(
+        self,
+        state: str,
+        since: float,
+        repos: Collection[str] | None,
+        run_ids: Collection[str] | None,
+        limit: int | None,
+    ) -> tuple[list[MemoryChange], int]:
+        """Return the last changes that runs made, by repository and newest first, and the number of all."""
+        table, by = memory_changes.c, memory_changes.c.run
+        query = select(table.repo).where(table.state == state, table.learned >= since)
+        if repos is not None:
+            query = query.where(table.repo.in_(repos))
+        if run_ids is not None:
+            parts = (by.startswith(f"{each}/", autoescape=True) for each in run_ids)
+            query = query.where(or_(by.in_(run_ids), *parts))
+        newest = query.add_columns(table.position, table.change).order_by(table.learned.desc()).limit(limit)
+        rows = sorted(self._db.execute(newest), key=lambda row: (row.repo, -row.position))
+        changes = [MemoryChange.model_validate_json(row.change) for row in rows]
+        return changes, count_rows(self._db, query) if len(rows) == limit else len(rows)
+
+    def pending_counts(self) -> dict[str, int]:
+        """Count by repository the changes that wait for a person."""
+        return dict(self._db.execute(_PENDING).all())
+
     def record_given(self, repo: str, run_key: str, ids: Iterable[str]) -> None:
         self._record(repo, run_key, "given", ids)
 
@@ -153,6 +182,7 @@ class MemoryLog(Rows):
         return self._db.scalar(query) or 0
 
     def _insert(self, repo: str, change: MemoryChange, **more: str) -> None:
+        is_a_note = any(each.section == "session" for each in change.entries)
         values: dict[str, object] = {
             "id": change.id,
             "repo": repo,
@@ -160,6 +190,7 @@ class MemoryLog(Rows):
             "change": change.model_dump_json(),
             "run": change.run,
             "touches_facts": any(each.section == "facts" for each in change.entries),
+            "learned": change.at.timestamp() if change.run and not is_a_note else None,
         }
         self._db.execute(insert(memory_changes), values | more)
 

@@ -3,18 +3,39 @@
 Statements that every turn runs are built once, atop their modules: building costs more than running.
 """
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from sqlalchemy import Column, Index, MetaData, Table, UniqueConstraint, false
+from sqlalchemy import (
+    Column,
+    Connection,
+    Index,
+    MetaData,
+    Select,
+    Table,
+    UniqueConstraint,
+    false,
+    func,
+    select,
+    text,
+)
 from sqlalchemy.types import JSON, BigInteger, Boolean, Double, Integer, LargeBinary, Text
 
 if TYPE_CHECKING:
     from loopwright.adapters.store.database import Tx
 
 REVISION = "0002"
+REPORTED = "reported"  # This is the phase of a refused start. Only children have a phase otherwise.
+STILL_ACTIVE = 1e12
 
 metadata = MetaData()
 _Serial = BigInteger().with_variant(Integer(), "sqlite")  # SQLite autoincrements only INTEGER keys.
+
+
+def _index_of_present(name: str, column: str, *more: str) -> Index:
+    """Leave out the rows without a value, or a search for those would use this and then sort them all."""
+    present = text(f"{column} IS NOT NULL")
+    return Index(name, column, *more, sqlite_where=present, postgresql_where=present)
+
 
 runs = Table(
     "runs",
@@ -41,7 +62,18 @@ runs = Table(
     # These two repeat the spec, but for runs of 0.1.0, which did not always record them there.
     Column("untrusted", Boolean, nullable=False, server_default=false()),
     Column("strangers", Boolean, nullable=False, server_default=false()),
+    # `Standings` derives these four from the rest of the store.
+    Column("standing", Text, nullable=False, server_default=""),
+    Column("active_until", Double, nullable=False, server_default="0"),  # Its tree ended then.
+    Column("task", Text, nullable=False, server_default=""),  # Tries at one task share this.
+    # A root is found by these too: that which its tasks now give it, and those of tasks that never began.
+    Column("other_statuses", Text, nullable=False, server_default=""),
     Index("ix_runs_id", "id", "started"),
+    Index("ix_runs_standing", "standing", "active_until", "started", "repo", "root"),
+    Index("ix_runs_repo", "repo", "started"),
+    Index("ix_runs_task", "task", "started"),
+    _index_of_present("ix_runs_continued_by", "continued_by"),
+    _index_of_present("ix_runs_branch", "branch", "repo"),
 )
 
 events = Table(
@@ -53,6 +85,7 @@ events = Table(
     Column("text", Text, nullable=False),
     Column("at", Double, nullable=False),
     Index("ix_events_run", "run", "position"),
+    Index("ix_events_kind", "kind", "at"),
 )
 
 results = Table(
@@ -208,7 +241,9 @@ memory_changes = Table(
     Column("edit", Text),
     Column("run", Text, nullable=False, server_default=""),  # The run with this id made the change.
     Column("touches_facts", Boolean, nullable=False, server_default=false()),
+    Column("learned", Double),  # A run made it then. A person's change and a session's note have none.
     UniqueConstraint("id", name="uq_memory_changes_id"),
+    Index("ix_memory_changes_state", "state", "learned", "repo"),
 )
 
 memory_uses = Table(
@@ -263,7 +298,12 @@ firings = Table(
     Column("firing", Text, nullable=False),
     Index("ix_firings_routine", "routine", "admitted"),
     Index("ix_firings_state", "state", "routine", "at"),
+    Index("ix_firings_admitted", "admitted", "routine", "id"),
 )
+
+
+def count_rows(db: Connection, query: Select[Any]) -> int:
+    return db.scalar(select(func.count()).select_from(query.subquery())) or 0
 
 
 class Rows:

@@ -71,6 +71,8 @@ class ApprovalRequest(Record):
     question: str
     commit: str | None
     expires_at: datetime
+    asked_by: str = ""
+    """The id of the run that asks, which may be a part of this one."""
     diff: str = ""
     """The change at `commit`, clipped. The client fills it in."""
 
@@ -157,6 +159,8 @@ class RunStatus(Record):
     """What became of its result, or of its chain's. It is None while there is none."""
     discarded: str | None = None
     """Why a person discarded it."""
+    dismissed: bool = False
+    """It had no result when it was discarded, so it has no fate."""
     requests: list[ApprovalRequest] = []
     stages: list[Stage] = []
     limits: Limits = Limits()
