@@ -16,3 +16,19 @@ prepare_venv() {
     find_python
     "$python" "$root/infra/make_venv.py" "$@"
 }
+
+# uv reads none of pip's configuration, so it is told pip's index and certificates unless it has its own.
+# Takes an interpreter that has pip.
+configure_uv() {
+    configured=$("$1" -m pip config list)
+    index=${UV_DEFAULT_INDEX:-${UV_INDEX_URL:-$(from_pip index-url)}}
+    certificates=${SSL_CERT_FILE:-$(from_pip cert)}
+    [ -z "$index" ] || export UV_DEFAULT_INDEX="$index"
+    [ -z "$certificates" ] || export SSL_CERT_FILE="$certificates"
+}
+
+from_pip() {
+    for section in :env: install global; do
+        printf '%s\n' "$configured" | sed -n "s/^$section\.$1='\(.*\)'\$/\1/p"
+    done | head -n 1
+}

@@ -42,6 +42,8 @@ def prepare(extras: set[str]) -> None:
     digest = hashlib.sha256(recipe).hexdigest()
     stamp = STAMP.read_text().split() if STAMP.exists() and PYTHON.exists() else []
     if stamp[:1] == [digest] and extras <= set(stamp[1:]):
+        if "dev" in extras:
+            provide_uv()  # The install check needs it, and it may have left PATH since.
         return
 
     extras = extras | set(stamp[1:])

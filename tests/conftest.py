@@ -1,7 +1,11 @@
 """Keeps every test away from the developer's home, keys and settings, and provides the real tools."""
 
-import atexit
+# ruff: noqa: E402
 import gc
+
+gc.disable()  # It would take a quarter of the time of these imports. `pytest_collection` turns it on again.
+
+import atexit
 import json
 import os
 import shutil
