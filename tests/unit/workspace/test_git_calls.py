@@ -7,6 +7,7 @@ from harness import commit, git, make_repo
 
 from loopwright.adapters.git.command import Git, check_version
 from loopwright.adapters.git.merging import merge
+from loopwright.adapters.git.reading import file_changes, short_diff
 from loopwright.adapters.git.remotes import Remote
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.verify.guard.files import ALWAYS_PROTECTED, protected
@@ -66,6 +67,23 @@ def test_a_remote_with_no_default_branch_is_explained(tmp_path):
     git(tmp_path, "init", "--bare", "remote.git")
     with pytest.raises(LoopwrightError, match="no default branch"):
         Remote.at(tmp_path, (tmp_path / "remote.git").as_uri()).refresh()
+
+
+def test_a_diff_is_remembered_only_between_ids(tmp_path, stub):
+    repo = make_repo(tmp_path / "repo")
+    base, mirror = git(repo, "rev-parse", "HEAD"), Git.private(repo / ".git")
+
+    def read(end):
+        return [each.path for each in file_changes(mirror, base, end)], short_diff(mirror, base, end)
+
+    first = commit(repo, {"a": "one\n"})
+    by_id = read(first)
+    assert read("main") == by_id
+    commit(repo, {"b": "two\n"})
+    paths, diff = read("main")
+    assert paths == ["a", "b"] and "+two" in diff
+    stub("git", "exit 1")
+    assert read(first) == by_id
 
 
 def test_a_conflict_that_lists_no_file_is_still_a_conflict(tmp_path):
