@@ -17,6 +17,7 @@ from loopwright.domain.runs.standings import (
     Circumstances,
     Standing,
     ended_standing,
+    following_problem,
     live_standing,
     live_task_standing,
     never_began,
@@ -90,16 +91,19 @@ class Standings(Rows):
 
     def _name_task(self, key: str, spec: Spec) -> str:
         """Note what makes two runs tries at one task. A step of another run is none."""
-        row, request = self._row(key), spec.request
-        is_task = row.root == key
-        if not is_task and request.kind == "goal":
+        row, request, goal = self._row(key), spec.request, spec.shown_goal
+        if row.root != key:
             kind = self._tx.records.bare(row.root).kind
-            # A script names its own phases.
-            is_task = kind not in _WITHOUT_TASKS and (row.phase != CONFLICTS or kind == "script")
-        if not (is_task and spec.base):
+            resolves = row.phase == CONFLICTS and kind != "script"  # A script names its own phases.
+            if request.kind != "goal" or kind in _WITHOUT_TASKS or resolves:
+                return ""
+            if kind == "backlog":  # A task whose details were reworded is still that task.
+                goal = goal.partition("\n")[0]
+        if not spec.base:
             return ""
         subject = request.ref if isinstance(request, VerifyRequest) else ""
-        task = digest(row.repo, request.kind, spec.shown_goal, request.context, subject)
+        inherited = spec.revises and self._row(spec.revises).task
+        task = inherited or digest(row.repo, request.kind, goal, request.context, subject)
         self._db.execute(_UPDATE, {"which": key, "task": task})
         return task
 
@@ -127,7 +131,8 @@ class Standings(Rows):
         standing: Standing = "hidden"
         if row.task:
             standing = "revised" if row.continued_by else self._task_standing(row, root)
-        self._set(row, standing, root.active_until if row.task else 0)
+        asks = standing == "waiting" and row.status in LIVE
+        self._set(row, standing, root.active_until if row.task else 0, "waiting" if asks else "")
 
     def _task_standing(self, row: Any, root: Any) -> Standing:
         run, whole = (RunStatus.model_validate_json(each.record) for each in (row, root))
@@ -149,7 +154,7 @@ class Standings(Rows):
             around.is_landed = landing is not None and landing.run.status == "verified"
         if run.published or root.published or (work and fates.pull(work)):
             followers = (each.status for each in self._tx.followers.of_run(row.key))
-            around.is_followed_in_vain = any(each.is_live and each.problem for each in followers)
+            around.is_followed_in_vain = bool(following_problem(followers))
         if row.task and not run.succeeded:
             later = self._db.scalar(_LATER.limit(1), {"task": row.task, "started": row.started})
             around.is_overtaken = later is not None
