@@ -20,6 +20,7 @@ from loopwright.features.backlog.io import listing, reading
 from loopwright.features.backlog.kind import check_task
 from loopwright.features.backlog.logic import branch_for, endings, goal_for, task_name
 from loopwright.features.backlog.schema import workflow as schema
+from loopwright.features.backlog.schema.tasks import TASKS
 from loopwright.features.backlog.schema.stored import ListedTask, Tally
 from loopwright.features.publishing.io.github import GitHub
 from loopwright.features.publishing.io.remote import fetch
@@ -86,7 +87,7 @@ class BacklogActivities:
             name=task_name(task.number),
             kind="goal",
             request=await self._store.put(goal_for(task.task, spec)),
-            phase="tasks",
+            phase=TASKS,
             commit=commit,
             publish=True,
             branch=await self._free_branch(run, spec, task) if publication else _branch(task),

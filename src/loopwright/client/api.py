@@ -165,7 +165,8 @@ class Client:
         """Return the newest run with this id, or raise `LoopwrightError` if there is none."""
         if firing := await self._session.firing_without_a_run(id):
             return FiringHandle(self._session, firing)
-        return RunHandle(self._session, id, await self._session.newest(id))
+        key = await self._session.newest(id)
+        return RunHandle(self._session, (await self._session.store.workflow_of(key))[0], key)
 
     async def runs(
         self,

@@ -48,7 +48,8 @@ def test_a_list_that_cannot_be_worked_is_refused(tasks, named):
     [
         ("Fix `parse()` for ISO weeks.", "fix-parse-for-iso-weeks"),
         ("../..lock @{x}", "lock-x"),
-        ("修正", "task-3"),
+        ("Prüfe 日付", "prüfe-日付"),
+        ("🚀!", "task-3"),
         ("abcdefghi " * 9, "-".join(["abcdefghi"] * 4)),
     ],
 )

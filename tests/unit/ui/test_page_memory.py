@@ -28,4 +28,5 @@ async def test_a_pending_change_shows_its_command_and_is_approved_or_rejected(tm
         await submit(client, page, "reject_change", only_with=port.id)
         await submit(client, page, "approve_change", only_with=tabs.id)
         assert "do/approve_change" not in (await client.get(page)).text
-    assert "tabs" in (state := (repo / "STATE.md").read_text()) and "port" not in state
+    state = (repo / "STATE.md").read_text()
+    assert "tabs" in state and "port" not in state

@@ -7,6 +7,7 @@ import pytest
 from harness import git, reaches, with_an_identity
 
 from loopwright import Client, LoopwrightError
+from loopwright.client.home import Home
 from loopwright.testing import Reply, bash, call
 
 
@@ -34,7 +35,7 @@ async def test_each_task_has_a_branch_and_a_share_and_holds_up_only_those_after_
         task("vague"),
         task("late", 3),
         task("greedy"),
-        task("six"),
+        task("six") | {"title": "Touch six 修正"},
     ]
     result = await (await Client().backlog(tasks, repo=real_flow.repo, budget=6, id="night")).result()
 
@@ -44,7 +45,7 @@ async def test_each_task_has_a_branch_and_a_share_and_holds_up_only_those_after_
         ("blocked", None),
         ("blocked", None),
         ("out_of_budget", None),
-        ("verified", "loopwright/touch-six"),
+        ("verified", "loopwright/touch-six-修正"),
     ]
     _, two, vague, late, greedy, _ = result.tasks
     assert not result.succeeded and result.reason.startswith("3 of 6 tasks succeeded")
@@ -52,8 +53,10 @@ async def test_each_task_has_a_branch_and_a_share_and_holds_up_only_those_after_
     assert 0.3 < greedy.cost_usd <= 1 and "budget of $1.00" in greedy.reason
     assert vague.asks and "then loopwright continue night" in result.next_step
     log = git(real_flow.repo, "log", "--format=%cn: %s", "--first-parent", f"main..{two.branch}").split("\n")
-    assert log == ["Owner: Touch two", "Owner: Merge loopwright/touch-six", "Owner: Touch one"]
-    assert [each.path for each in (await (await Client().get(two.id)).status()).changes] == ["two"]
+    assert log == ["Owner: Touch two", "Owner: Merge loopwright/touch-six-修正", "Owner: Touch one"]
+    assert [each.path for each in (await (await Client().get("night/task-2")).status()).changes] == ["two"]
+    trend = await Home().reports().trend()
+    assert (trend.whole.goals, trend.whole.verified, trend.cost_usd) == (5, 3, result.cost_usd)
 
     assert two.id in (await real_flow.cli("diff", "night")).stderr
     landed = await (await Client().land(["night"])).result()

@@ -243,7 +243,12 @@ class Records(Rows):
         )
 
     def find(self, run_id: str) -> str | None:
+        """A part's id may be given without the suffix that tells its root from others of that name."""
         key: str | None = self._db.scalar(_NEWEST, {"id": run_id})
+        if not key and "/" in run_id:
+            root = self._db.scalar(_NEWEST, {"id": run_id.rpartition("/")[0]})
+            parts = select(runs.c.key).where(runs.c.root == root)
+            key = self._db.scalar(parts.where(runs.c.id.startswith(f"{run_id}@", autoescape=True)).limit(1))
         return key
 
     def find_begun(self, run_id: str) -> str | None:

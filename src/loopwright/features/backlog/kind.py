@@ -41,6 +41,12 @@ class BacklogKind(RunKind[BacklogRequest]):
                 raise LoopwrightError(f"In task {number}: {error}") from None
         spec.untrusted |= any(task.issue is not None for task in request.tasks)
 
+    def uncommitted_warning(self, files: str) -> str:
+        return (
+            f"The list is read as it is, but its tasks start without your uncommitted changes to {files}. "
+            "--include-uncommitted takes them in."
+        )
+
     def runs_shown(self, tx: Tx, key: str) -> list[str]:
         return goals_shown(tx, key)
 

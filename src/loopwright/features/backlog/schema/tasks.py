@@ -6,6 +6,8 @@ from loopwright.domain.common.base import Record
 from loopwright.domain.runs.fates import TAKEN, Fate
 
 QUEUED = "queued"
+TASKS = "tasks"
+"""This is the phase of a backlog's goals."""
 
 Standing = Literal[
     "new", "changed", "failed", "open", "merged", "satisfied", "running", "asked", "dismissed", "held"

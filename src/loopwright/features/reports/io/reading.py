@@ -4,7 +4,7 @@ import json
 from datetime import UTC, datetime
 from typing import Any
 
-from sqlalchemy import func, select
+from sqlalchemy import ColumnElement, func, select
 
 from loopwright.adapters.store.database import Tx
 from loopwright.adapters.store.fates import Fates, chain_of
@@ -19,6 +19,7 @@ from loopwright.domain.runs.standings import as_task
 from loopwright.domain.runs.status import Event
 from loopwright.domain.runs.waits import Waited, WaitLog
 from loopwright.features.backlog.schema.tasks import TaskStatus
+from loopwright.features.backlog.schema.tasks import TASKS
 from loopwright.features.memory.schema.entries import MemoryChange
 from loopwright.features.reports.io.timelines import add_timeline
 from loopwright.features.reports.logic.agents import worth_showing
@@ -60,13 +61,9 @@ def read_report(tx: Tx, key: str) -> Report:
 
 
 def read_trend(tx: Tx, since: float, now: float, repo: str | None) -> Trend:
-    wanted = [runs.c.key == runs.c.root, *([runs.c.repo == repo] if repo else [])]
-    query = select(runs.c.started, runs.c.status, runs.c.record, func.coalesce(accounts.c.spent, 0))
-    query = query.outerjoin(accounts, accounts.c.name == runs.c.key).where(runs.c.started >= since, *wanted)
-    past = []
-    for started, status, text, spent in tx.db.execute(query):
-        if (record := json.loads(text))["base"]:  # A start that was refused has none.
-            past.append(PastRun(started, record["kind"], status, record["iterations"], to_dollars(spent)))
+    is_root, here = runs.c.key == runs.c.root, [runs.c.repo == repo] if repo else []
+    wanted = [is_root, *here]
+    past, tasks = (_past_runs(tx, since, each, *here) for each in (is_root, runs.c.phase == TASKS))
     facts = select(memory_changes.c.repo, memory_changes.c.change).where(
         memory_changes.c.repo.in_(select(runs.c.repo).where(*wanted)),  # Trials have their own memory.
         memory_changes.c.state.in_(("applied", "reverted")),  # A revert is logged as a change too.
@@ -74,7 +71,17 @@ def read_trend(tx: Tx, since: float, now: float, repo: str | None) -> Trend:
     )
     rows = tx.db.execute(facts.order_by(memory_changes.c.position))
     changes = ((name, MemoryChange.model_validate_json(text)) for name, text in rows)
-    return trend_of(past, changes, since, now, repo, _past_results(tx, since, repo))
+    return trend_of(past, changes, since, now, repo, _past_results(tx, since, repo), tasks)
+
+
+def _past_runs(tx: Tx, since: float, *wanted: ColumnElement[bool]) -> list[PastRun]:
+    query = select(runs.c.started, runs.c.status, runs.c.record, func.coalesce(accounts.c.spent, 0))
+    query = query.outerjoin(accounts, accounts.c.name == runs.c.key).where(runs.c.started >= since, *wanted)
+    return [
+        PastRun(started, record["kind"], status, record["iterations"], to_dollars(spent))
+        for started, status, text, spent in tx.db.execute(query)
+        if (record := json.loads(text))["base"]  # A start that was refused has none.
+    ]
 
 
 def _past_results(tx: Tx, since: float, repo: str | None) -> list[PastResult]:

@@ -26,7 +26,7 @@ _STEPS = (_HOUR, 2 * _HOUR, 6 * _HOUR, *(days * _DAY for days in (1, 3, 7, 14, 3
 
 
 class PastRun(NamedTuple):
-    """A root run."""
+    """A root run, or a backlog's task."""
 
     started: float
     kind: str
@@ -81,9 +81,13 @@ def trend_of(
     now: float,
     repo: str | None,
     results: Sequence[PastResult] = (),
+    tasks: Sequence[PastRun] = (),
 ) -> Trend:
-    """`changes` are those that were applied to each repository's memory, oldest first."""
-    goals = [run for run in runs if run.kind in ("goal", "fanout")]
+    """`changes` are those that were applied to each repository's memory, oldest first.
+
+    Each of the `tasks` counts as a goal, and its cost is part of that of one of the `runs`.
+    """
+    goals = [run for run in (*runs, *tasks) if run.kind in ("goal", "fanout")]
     goals = [run for run in goals if run.status not in (*LIVE, "already_satisfied", "completed")]
     first = min((run.started for run in runs), default=since)  # Empty months would crowd the chart.
     step = next((step for step in _STEPS if now - first <= step * _MOST_PERIODS), _STEPS[-1])

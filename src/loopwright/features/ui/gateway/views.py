@@ -14,7 +14,6 @@ from loopwright.account import user_home
 from loopwright.client.home import Home
 from loopwright.domain.common.base import parse
 from loopwright.domain.common.text import printable
-from loopwright.domain.runs.standings import as_task
 from loopwright.features.reports.io import pages
 from loopwright.features.reports.logic.inbox import Inbox
 from loopwright.features.ui import logic, schema
@@ -45,12 +44,10 @@ def _inbox_page(found: str, repo: str | None, limit: int, now: datetime) -> str:
 async def run(home: Home, query: dict[str, str]) -> str:
     run_id = parse(schema.RunQuery, **query).id
     report, root = await home.reports().of_run(run_id, whole=True), await home.root_of(run_id)
-    if root.id != run_id:
-        report = as_task(report, await root.status())
     return render(
         "review",
         root=root.id,
-        actions=logic.actions_for(report, is_part=root.id != run_id),
+        actions=logic.actions_for(report, is_part=root.id != report.id),
         latest=logic.latest_passages(report),
         **pages.run_values(report, user_home(), page_of),
     )
