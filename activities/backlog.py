@@ -20,8 +20,8 @@ from loopwright.features.backlog.io import listing, reading
 from loopwright.features.backlog.kind import check_task
 from loopwright.features.backlog.logic import branch_for, endings, goal_for, task_name
 from loopwright.features.backlog.schema import workflow as schema
-from loopwright.features.backlog.schema.tasks import TASKS
 from loopwright.features.backlog.schema.stored import ListedTask, Tally
+from loopwright.features.backlog.schema.tasks import TASKS
 from loopwright.features.publishing.io.github import GitHub
 from loopwright.features.publishing.io.remote import fetch
 

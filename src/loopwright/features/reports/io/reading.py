@@ -18,8 +18,7 @@ from loopwright.domain.runs.attempts import ATTEMPTS
 from loopwright.domain.runs.standings import as_task
 from loopwright.domain.runs.status import Event
 from loopwright.domain.runs.waits import Waited, WaitLog
-from loopwright.features.backlog.schema.tasks import TaskStatus
-from loopwright.features.backlog.schema.tasks import TASKS
+from loopwright.features.backlog.schema.tasks import TASKS, TaskStatus
 from loopwright.features.memory.schema.entries import MemoryChange
 from loopwright.features.reports.io.timelines import add_timeline
 from loopwright.features.reports.logic.agents import worth_showing
