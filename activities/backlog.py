@@ -21,6 +21,7 @@ from loopwright.features.backlog.kind import check_task
 from loopwright.features.backlog.logic import branch_for, endings, goal_for, task_name
 from loopwright.features.backlog.schema import workflow as schema
 from loopwright.features.backlog.schema.stored import ListedTask, Tally
+from loopwright.features.backlog.schema.tasks import TASKS
 from loopwright.features.publishing.io.github import GitHub
 from loopwright.features.publishing.io.remote import fetch
 
@@ -47,8 +48,7 @@ class BacklogActivities:
 
     @implements(schema.NEXT_TASKS)
     async def next_tasks(self, progress: schema.Progress) -> schema.NextTasks:
-        ready, watches = await self._store.read(reading.ready_tasks, progress.run, progress.started)
-        found = schema.NextTasks(watches=watches)
+        ready, found = await self._store.read(reading.ready_tasks, progress.run, progress.started)
         for task in ready:
             if len(found.tickets) == progress.room:
                 break
@@ -87,11 +87,12 @@ class BacklogActivities:
             name=task_name(task.number),
             kind="goal",
             request=await self._store.put(goal_for(task.task, spec)),
-            phase="tasks",
+            phase=TASKS,
             commit=commit,
             publish=True,
             branch=await self._free_branch(run, spec, task) if publication else _branch(task),
             allowance=task.allowance,
+            retries=task.retries,
             publication=publication,
             builds_on=[each.pull_request or each.branch or each.id or "" for each in unmerged],
         )

@@ -22,6 +22,8 @@ class Screenshot(Record):
     problem: str = ""
     """Why the round has no picture."""
     media_type: str = ""
+    width: int = 0
+    height: int = 0
     unchanged: bool = False
     """It is the base's picture, pixel for pixel."""
     picture: Ref | None = Field(None, exclude=True)
@@ -75,4 +77,14 @@ def in_pairs(shots: Sequence[Screenshot]) -> list[Pair]:
     for shot in shots:
         pair = found.setdefault(shot.name, Pair(shot.name, shot.label))
         (pair.earlier if shot.role == "earlier" else pair.shown).append(shot)
+    return list(found.values())
+
+
+def newest_first(shots: Sequence[Screenshot]) -> list[Screenshot]:
+    """List each distinct picture that the run took once, as a report's JSON promises."""
+    found: dict[tuple[str, Ref], Screenshot] = {}
+    for role in ("after", "earlier", "before"):
+        for shot in shots:
+            if shot.role == role and shot.picture:
+                found.setdefault((shot.name, shot.picture), shot)
     return list(found.values())
