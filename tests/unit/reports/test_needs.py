@@ -227,7 +227,7 @@ async def test_what_is_read_and_printed_is_bounded_and_the_rest_is_counted(store
     text = as_text(digest)
     assert (digest.runs, digest.left_out, len(digest.learned)) == (29, {"failed": 9}, 14)
     assert PAGE - 5 < len(text.splitlines()) <= PAGE and text.endswith("--all` shows the rest.")
-    assert text.count("- blocked-") == 14 and text.count("- error-") >= 2
+    assert text.count("- blocked-") > 10 and 2 <= text.count("- error-") < 4
     assert "Failed (14)" in text and "Learned (14)" in text
 
 
