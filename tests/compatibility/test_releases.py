@@ -68,7 +68,7 @@ NOT_YET_RELEASED = {
 NOT_YET_RELEASED |= {"Draft", "Iteration", "FinishedCommit", "Rewrite"}
 NOT_YET_RELEASED |= {"FateRecord", "Landing", "PullRequestState", "WaitLog"}
 NOT_YET_RELEASED |= {"Correction", "Suspensions", "LastReview"}
-NOT_YET_RELEASED |= {"KeptAttempt", "Sharers", "ListedTask", "TaskClaim", "BacklogTally"}
+NOT_YET_RELEASED |= {"KeptAttempt", "Sharers", "ListedTask", "TaskClaim", "TaskMention", "BacklogTally"}
 
 
 @pytest.fixture(params=STORES, ids=lambda path: f"{path.parent.name}-{path.name}")

@@ -42,7 +42,7 @@ def _records(run: RunStatus) -> Iterator[tuple[object, ...]]:
     why = "" if run.succeeded else run.reason
     yield run.id, run.status, str(run.iterations), dollars(run.cost_usd), about, run.repo, run.branch, "", why
     for task in run.tasks:
-        cost, why = dollars(task.cost_usd), _why(task)
+        cost, why = dollars(task.cost_usd), task.trouble
         yield task.id or "-", task.status, "", cost, task.title[:100], run.repo, task.branch, run.id, why
 
 
@@ -82,15 +82,11 @@ def _task_lines(task: TaskStatus) -> Iterator[Text]:
     is_short = cell_len(_GAP.join(facts)) + 6 <= console().width
     for line in filter(None, [_GAP.join(facts)] if is_short else facts):
         yield Text(f"      {line}", "dim")
-    yield from _wrapped(_why(task), 6, "yellow" if _is_asking(task) else "dim")
-
-
-def _why(task: TaskStatus) -> str:
-    return "" if task.succeeded else next(iter(task.unpublished), task.reason)
+    yield from _wrapped(task.trouble, 6, "yellow" if _is_asking(task) else "dim")
 
 
 def _is_asking(task: TaskStatus) -> bool:
-    return bool(task.asks or task.request)
+    return bool(task.request or (task.asks and not task.retried_by))
 
 
 def _wrapped(text: str, indent: int, style: str) -> list[Text]:

@@ -10,7 +10,8 @@ from loopwright.adapters.git.remotes import Remote
 from loopwright.adapters.host.fates import refresh_fates
 from loopwright.adapters.host.kinds import run_kind
 from loopwright.adapters.store.commits import of_commits
-from loopwright.adapters.store.fates import chain_of, edits_of, verified_goals
+from loopwright.adapters.store.database import Tx
+from loopwright.adapters.store.fates import chain_keys, chain_of, edits_of, verified_goals
 from loopwright.client.session import Session, make_request
 from loopwright.domain.commits.messages import SNAPSHOT, subject_of
 from loopwright.domain.commits.records import FinishedCommit
@@ -21,6 +22,7 @@ from loopwright.domain.runs.fates import TAKEN
 from loopwright.domain.runs.landing import check_landable
 from loopwright.domain.runs.requests import VerifyRequest
 from loopwright.domain.runs.status import RunStatus
+from loopwright.features.backlog.schema.tasks import TaskStatus
 from loopwright.features.memory.service import note_discard
 
 _LONGEST_REASON = 1000
@@ -53,11 +55,13 @@ async def landing_request(session: Session, ids: Sequence[str], onto: str, **opt
 async def _results_of(session: Session, name: str) -> list[RunStatus]:
     """Return the run; or, if it failed and left verified goals, those that are not merged.
 
-    A backlog stands for its verified tasks that are not merged.
+    A backlog stands for its verified tasks that are not merged, and would bring back nothing discarded.
     """
     run = await session.status(key := await session.store.revision_to_land(await session.newest(name)))
     if run.tasks:
-        if not (tasks := [task.id for task in run.tasks if task.id and task.can_land]):
+        for task in (task for task in run.tasks if task.holds_discarded):
+            session.progress(f"{task.id} is left out. {task.trouble} Give its own id to land it anyway.")
+        if not (tasks := [t.id for t in run.tasks if t.id and t.can_land and not t.holds_discarded]):
             raise LoopwrightError(f"{run.id} has no verified task left to land. See `loopwright status`.")
         # A live backlog's status does not look for the fates of its tasks.
         found = await session.statuses([await session.newest(task) for task in tasks])
@@ -83,6 +87,8 @@ async def discard(session: Session, key: str, reason: str) -> RunStatus:
     if run.fate in TAKEN:
         raise LoopwrightError(f"{run.id} is merged, so it cannot be discarded. Undo it with `git revert`.")
     if not (run.commit and run.fate):
+        if run.succeeded and run.tasks:
+            raise LoopwrightError(f"Each task of {run.id} has its own branch, so give a task's id.")
         if run.succeeded:
             raise LoopwrightError(
                 f"{run.id} has no branch. `loopwright list --unmerged` shows those that do."
@@ -111,7 +117,14 @@ async def discard(session: Session, key: str, reason: str) -> RunStatus:
         elif tip is None:
             session.progress(f"{name} stays, since it is checked out or has changed.")
     await session.store.amend_run(key, discarded=reason, branch=None)
+    for task in await session.store.read(_tasks_beside, key):
+        if run.id in task.holds_discarded:
+            session.progress(f"{task.id} came after it, and still holds its commits.")
     return await session.status(asked)
+
+
+def _tasks_beside(tx: Tx, key: str) -> list[TaskStatus]:
+    return tx.records.status(tx.records.root(chain_keys(tx, key)[0])).tasks
 
 
 async def _check_nothing_is_lost(session: Session, folder: str, branches: list[str]) -> None:

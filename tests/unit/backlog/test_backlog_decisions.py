@@ -88,6 +88,15 @@ def test_it_succeeds_only_if_every_task_did():
     assert [backlog_ending([*good, each]).status for each in rest] == ["stalled", "blocked", "error"]
 
 
+def test_a_routine_is_paused_only_by_failures_that_it_pays_for_again():
+    old = [shown("blocked", asks=True, earlier=True), shown("stalled", "discarded", earlier=True)]
+    held = TaskStatus(title="", status="blocked")
+    assert backlog_ending(old[::-1]).status == "blocked"
+    ending = backlog_ending([*old, held, shown("out_of_budget")])
+    assert ending.status == "out_of_budget" and "task 1 asks a question" in ending.reason
+    assert "task 3 has not begun" in ending.reason
+
+
 @pytest.mark.parametrize(
     ("past", "standing"),
     [
@@ -126,7 +135,8 @@ def test_a_task_is_known_by_its_words_in_its_own_folder():
         title="fix  it ", details="  * [x] a\r\n b\n\n1. c", checks=["y", "x"], after=[2]
     )
     assert usual not in (known_as(title="Fix"), known_as(details="a b"), known_as(checks=["x"]))
-    assert known_as(issue=7) == known_as(issue="#7", title="Renamed")
+    issue, spec.site.folder = known_as(issue=7), "web"
+    assert issue == known_as(issue="#7", title="Renamed")
     for name in ("folder", "stranger_run"):
         usual = known_as()
         setattr(spec.site, name, "other")

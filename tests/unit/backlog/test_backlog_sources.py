@@ -6,7 +6,7 @@ import shlex
 
 import pytest
 from fake_github import FakeGitHub
-from harness import CHECKOUT, make_repo
+from harness import CHECKOUT, git, make_repo
 from in_process import run_here
 from ruamel.yaml import YAML
 from typer.main import get_command
@@ -95,7 +95,10 @@ def test_a_dry_run_needs_no_key_and_starts_nothing(repo, tmp_path, monkeypatch):
         ("Café [b]menu", None, "new", []),
         ("Two", None, "new", [1]),
     ]
-    assert preview["most_usd"] == 4
+    assert (preview["tasks_usd"], preview["learning_usd"], preview["most_usd"]) == (4, 5, 9)
+    git(repo, "remote", "add", "origin", "http://127.0.0.1:9/octo/widgets.git")
+    monkeypatch.setenv("LOOPWRIGHT_GITHUB_API", "http://127.0.0.1:9")
+    assert "In all it can cost $44.00" in run_here(repo, *line, "--pr", "--follow", "--no-learn").stdout
     for part in (
         "1. Café [b]menu",
         "make a",

@@ -51,6 +51,7 @@ async def test_each_task_has_a_branch_and_a_share_and_holds_up_only_those_after_
     assert not result.succeeded and result.reason.startswith("3 of 6 tasks succeeded")
     assert "Which one?" in vague.reason and "after task 3" in late.reason and late.id is None
     assert 0.3 < greedy.cost_usd <= 1 and "budget of $1.00" in greedy.reason
+    assert f"continue {greedy.id} --budget" in result.next_step
     assert vague.asks and "then loopwright continue night" in result.next_step
     log = git(real_flow.repo, "log", "--format=%cn: %s", "--first-parent", f"main..{two.branch}").split("\n")
     assert log == ["Owner: Touch two", "Owner: Merge loopwright/touch-six-修正", "Owner: Touch one"]
@@ -59,8 +60,11 @@ async def test_each_task_has_a_branch_and_a_share_and_holds_up_only_those_after_
     assert (trend.whole.goals, trend.whole.verified, trend.cost_usd) == (5, 3, result.cost_usd)
 
     assert two.id in (await real_flow.cli("diff", "night")).stderr
+    assert two.id in (await real_flow.cli("discard", "night/task-1", "--reason", "No")).stderr
+    ready = (await Home().reports().inbox()).ready.items
+    assert [each.id for each in ready if not each.can_land and "you discarded" in each.detail] == [two.id]
     landed = await (await Client().land(["night"])).result()
-    assert git(real_flow.repo, "diff", "--name-only", "main", landed.branch).split() == ["one", "six", "two"]
+    assert git(real_flow.repo, "diff", "--name-only", "main", landed.branch).split() == ["six"]
 
 
 def makers(flow):
@@ -82,6 +86,10 @@ async def test_a_list_that_is_run_again_buys_only_what_an_answer_has_freed(real_
     assert again.succeeded and [each.earlier for each in again.tasks] == [True, False]
     assert again.tasks[0].id == answered.id and real_flow.show(again.tasks[1], "vague") == "vague"
     assert (await night.status()).status == "completed" and again.tasks[0].branch == "loopwright/touch-vague"
+    assert again.tasks[0].cost_usd > (await answered.status()).cost_usd > 0
+    assert {run.id for run in await client.runs(status="completed")} >= {"a", "b", again.id}
+    digest = await Home().reports().digest()
+    assert not digest.failed and not digest.waiting
 
     real_flow.log.clear()
     reordered = [task("late", 2), task("vague") | {"title": "touch   vague "}]
@@ -103,6 +111,9 @@ async def test_each_task_has_its_pull_request_and_one_that_failed_to_open_is_not
     assert all(each.status == "verified" and each.unpublished for each in failed.tasks)
     assert "stranger" not in failed.goal + failed.id + failed.tasks[0].branch
 
+    follow = {"pull_request": True, "follow": True}
+    preview = await Home().backlogs().preview(tasks, **options | {"publish": follow})
+    assert preview.most_usd == 40 and "pull request that it lacks" in preview.tasks[0].reason
     again = await (await night.continue_(publish={"pull_request": True})).result()
     assert again.succeeded and makers(real_flow) == ["one", "two"] and (await night.status()).succeeded
     one, two = github.pulls
@@ -125,7 +136,11 @@ async def test_a_live_backlog_takes_tasks_and_works_on_while_one_waits_for_appro
     for bad, why in [(task("three", 9), "`after` names 9"), ("Touch two", "other text"), (" ", "empty")]:
         with pytest.raises(LoopwrightError, match=why):
             await night.add_task(bad)
-    one, two = (await reaches(night, lambda run: len(run.requests) == 2)).tasks
+    asking = await reaches(night, lambda run: len(run.requests) == 2)
+    one, two = asking.tasks
+    assert asking.next_step.startswith(
+        f"loopwright diff {one.id}, then loopwright approve {night.id} {one.request}"
+    )
     await night.steer("Be brief")
     assert (await (await client.get(one.id)).cancel()).status == "cancelled"
 
@@ -139,3 +154,10 @@ async def test_a_live_backlog_takes_tasks_and_works_on_while_one_waits_for_appro
     ended = await night.status()
     assert [each.status for each in ended.tasks] == ["cancelled", "verified", "blocked"]
     assert "added as the backlog ended" in ended.tasks[2].reason
+
+    real_flow.local_activities = True
+    again = await (await client.backlog([task("one"), "Touch three"], repo=real_flow.repo)).result()
+    ended = await night.status()
+    assert ended.tasks[0].retried_by == again.tasks[0].id and "continue" not in ended.next_step
+    (failed,) = (await Home().reports().digest(status=["cancelled"])).failed
+    assert [each.details[-1] for each in failed.tasks] == ["Next: Nothing. It was tried again, or settled."]

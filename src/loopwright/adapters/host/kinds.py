@@ -91,6 +91,10 @@ class RunKind(Generic[Q]):
         """List the keys of any runs, besides its children, whose fates the status of run `key` shows."""
         return []
 
+    def runs_showing(self, tx: Tx, key: str, child: str) -> list[str]:
+        """List the keys of the runs whose status follows what becomes of this child of run `key`."""
+        return []
+
     def asked_again(self, tx: Tx, key: str) -> dict[str, Any]:
         """Return the options that start run `key` anew, for a kind that `continue` repeats."""
         raise NotImplementedError

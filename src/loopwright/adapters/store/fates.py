@@ -249,10 +249,14 @@ def _edits_so_far(tx: Tx, key: str) -> Ref | None:
 
 def chain_of(tx: Tx, key: str) -> list[RunStatus]:
     """List the bare records of the run's chain, oldest first."""
+    return list(map(tx.records.bare, chain_keys(tx, key)))
+
+
+def chain_keys(tx: Tx, key: str) -> list[str]:
     keys = [tx.records.newest_revision(key)]
     while earlier := tx.db.scalar(select(runs.c.key).where(runs.c.continued_by == keys[0])):
         keys.insert(0, earlier)
-    return list(map(tx.records.bare, keys))
+    return keys
 
 
 def verified_goals(tx: Tx, root: str) -> list[Work]:

@@ -67,7 +67,8 @@ _ENTRIES = select(*(runs.c[name] for name in Entry._fields))
 
 def has_status(statuses: Sequence[str]) -> ColumnElement[bool]:
     others = (runs.c.other_statuses.regexp_match(f"(^| ){status}( |$)") for status in statuses)
-    return runs.c.status.in_(statuses) | ((runs.c.other_statuses != "") & or_(*others))
+    is_own = runs.c.other_statuses == ""
+    return (is_own & runs.c.status.in_(statuses)) | (~is_own & or_(*others))
 
 
 def trees_with(statuses: Sequence[str]) -> Select[str]:

@@ -66,7 +66,7 @@ runs = Table(
     Column("standing", Text, nullable=False, server_default=""),
     Column("active_until", Double, nullable=False, server_default="0"),  # Its tree ended then.
     Column("task", Text, nullable=False, server_default=""),  # Tries at one task share this.
-    # A run is found by these too: one that it is shown with, and those of its tasks that never began.
+    # If there are any, a run is found by these instead: as it is shown, and its tasks that never began.
     Column("other_statuses", Text, nullable=False, server_default=""),
     Index("ix_runs_id", "id", "started"),
     Index("ix_runs_standing", "standing", "active_until", "started", "repo", "root"),

@@ -48,9 +48,7 @@ class Standings(Rows):
         for earlier in self._keys(runs.c.task == task, runs.c.standing.in_(_STUCK), runs.c.key != key):
             self.renew(earlier)
         if spec.depth:  # It may be a task that an earlier backlog never began.
-            left = runs.c.standing == "failed", runs.c.repo == spec.site.origin, runs.c.other_statuses != ""
-            for root in self._keys(*left):
-                self._renew_failed_root(root)
+            self._renew_those_showing(self._row(key))
 
     def fill(self) -> None:
         """Decide for the runs that an earlier version stored."""
@@ -65,8 +63,8 @@ class Standings(Rows):
         row = self._row(key)
         if row.root != key:
             self._renew_task(row, self._row(row.root))
-            if row.standing in _STUCK:
-                self._renew_failed_root(row.root)
+            if row.task and row.status not in LIVE:
+                self._renew_those_showing(row)
             return
         run = RunStatus.model_validate_json(row.record)
         tasks = [] if run.kind in _WITHOUT_TASKS else self._db.execute(_TASKS, {"key": key}).all()
@@ -81,7 +79,7 @@ class Standings(Rows):
             for landed in self._landed_by(first):
                 self.renew(landed)
             if first.root != first.key:
-                self._renew_failed_root(first.root)
+                self._renew_those_showing(first)
 
     def follow(self, follower: Follower) -> None:
         records = self._tx.records
@@ -118,11 +116,11 @@ class Standings(Rows):
             standing = live_standing(run, tasks)
         else:
             around = self._around(row, run, run)
-            if not (run.succeeded or run.kind in _WITHOUT_TASKS):
+            if run.kind == "backlog":
                 run = self._tx.records.status(row.key)
                 unstarted = {task.status for task in never_began(run)}
                 around.is_told_by_its_tasks = bool(run.tasks) and not unstarted
-                others = (unstarted | {run.status}) - {row.status}
+                others = unstarted | {run.status}
             standing = ended_standing(run, around)
         ended = run.ended_at.timestamp() if run.ended_at else row.updated
         self._set(row, standing, ended if run.ended else STILL_ACTIVE, " ".join(sorted(others)))
@@ -132,7 +130,9 @@ class Standings(Rows):
         if row.task:
             standing = "revised" if row.continued_by else self._task_standing(row, root)
         asks = standing == "waiting" and row.status in LIVE
-        self._set(row, standing, root.active_until if row.task else 0, "waiting" if asks else "")
+        self._set(
+            row, standing, root.active_until if row.task else 0, f"waiting {row.status}" if asks else ""
+        )
 
     def _task_standing(self, row: Any, root: Any) -> Standing:
         run, whole = (RunStatus.model_validate_json(each.record) for each in (row, root))
@@ -160,10 +160,12 @@ class Standings(Rows):
             around.is_overtaken = later is not None
         return around
 
-    def _renew_failed_root(self, key: str) -> None:
-        """A backlog's status follows what has since become of its tasks."""
-        if (row := self._row(key)).standing in ("failed", "dismissed"):
-            self._renew_root(row, RunStatus.model_validate_json(row.record), [])
+    def _renew_those_showing(self, task: Any) -> None:
+        """An ended backlog's status follows what has since become of its tasks, wherever they ran."""
+        kind = run_kind(self._tx.records.bare(task.root).kind)
+        for row in map(self._row, kind.runs_showing(self._tx, task.root, task.key)):
+            if row.status not in LIVE:
+                self._renew_root(row, RunStatus.model_validate_json(row.record), [])
 
     def _first_of_chain(self, row: Any) -> Any:
         while earlier := self._db.scalar(_EARLIER, {"key": row.key}):

@@ -17,6 +17,9 @@ def next_step(
 ) -> str:
     """Suggest what the user does next. `still_open` are the unmerged fixes that it made or builds on."""
     name = shlex.quote(run.id)
+    if task := next((task for task in run.tasks if task.request), None):
+        diff, which = f"loopwright diff {shlex.quote(task.id or run.id)}", f"{name} {task.request}"
+        return f"{diff}, then loopwright approve {which} or loopwright reject {which}"
     if run.requests:
         return f"loopwright diff {name}, then loopwright approve {name} or loopwright reject {name}"
     if run.status == "running":

@@ -13,7 +13,7 @@ from loopwright.domain.common.text import StyledLine, dollars, plural
 from loopwright.domain.runs.spec import Spec
 from loopwright.domain.runs.status import RunStatus
 from loopwright.domain.verify.rubrics.reading import criteria_in_goal
-from loopwright.features.backlog.io.reading import goals_shown, statuses, tasks_given
+from loopwright.features.backlog.io.reading import backlogs_showing, goals_shown, statuses, tasks_given
 from loopwright.features.backlog.logic import asked_again
 from loopwright.features.backlog.logic.endings import CUT_OFF, NOT_BEGUN, backlog_ending
 from loopwright.features.backlog.schema.stored import Tally
@@ -50,6 +50,9 @@ class BacklogKind(RunKind[BacklogRequest]):
     def runs_shown(self, tx: Tx, key: str) -> list[str]:
         return goals_shown(tx, key)
 
+    def runs_showing(self, tx: Tx, key: str, child: str) -> list[str]:
+        return backlogs_showing(tx, key, child)
+
     def asked_again(self, tx: Tx, key: str) -> dict[str, Any]:
         return asked_again(tx.records.spec(key), tasks_given(tx, key))
 
@@ -83,17 +86,20 @@ class BacklogKind(RunKind[BacklogRequest]):
         steps, name = [], shlex.quote(run.id)
         if proposed := sum(task.can_land and bool(task.pull_request) for task in run.tasks):
             steps.append(f"Review {plural(proposed, 'pull request')}")
-        if (ready := sum(task.can_land for task in run.tasks)) > proposed:
+        if (ready := sum(task.can_land and not task.holds_discarded for task in run.tasks)) > proposed:
             steps.append(f"loopwright land {name} lands {plural(ready, 'verified task')}")
-        if asking := next((task.id for task in run.tasks if task.asks), None):
+        left = [task for task in run.tasks if not (task.succeeded or task.retried_by)]
+        if asking := next((task.id for task in left if task.asks), None):
             steps.append(f'loopwright continue {shlex.quote(asking)} "YOUR ANSWER" answers a question')
+        if short := next((task.id for task in left if task.status == "out_of_budget"), None):
+            steps.append(f"loopwright continue {shlex.quote(short)} --budget USD goes on where it ran out")
         if running := next((task.id for task in run.tasks if task.is_unfinished and task.id), None):
             steps.append(f"loopwright wait {shlex.quote(running)}")
         if asking and any(not task.id and not task.starts_again for task in run.tasks):
             steps.append(f"then loopwright continue {name} starts the tasks that it held up")
         elif any(task.starts_again or task.unpublished for task in run.tasks):
             steps.append(f"loopwright continue {name} tries the tasks that are left")
-        elif not (asking or running or all(task.succeeded for task in run.tasks)):
+        elif left and not (asking or running):
             steps.append(
                 "Send the other tasks back with loopwright continue, reword them, or take them off the list"
             )
@@ -111,10 +117,14 @@ def check_task(task: Task, backlog: Spec) -> None:
 
 
 def _lines(number: int, task: TaskStatus) -> list[StyledLine]:
-    mark, style = ("✓", "green") if task.succeeded else ("·", "") if task.is_unfinished else ("✗", "red")
-    place = task.pull_request or task.branch if task.fate in (None, "open") else task.fate
+    mark, style = ("✓", "green") if task.succeeded else ("✗", "red")
+    if task.request or (task.asks and not task.retried_by):
+        mark, style = "?", "yellow"
+    elif task.is_unfinished or task.fate == "discarded":
+        mark, style = "·", ""
+    place = task.pull_request or task.branch if task.fate in (None, "open") else None
     facts = "  ".join(
         filter(None, (task.id, place, "earlier" if task.earlier else task.id and dollars(task.cost_usd)))
     )
-    below = filter(None, (facts, "" if task.succeeded else next(iter(task.unpublished), task.reason)))
-    return [(f"{mark} {number}. {task.title}: {task.status}", style), *((f"    {t}", "dim") for t in below)]
+    below = filter(None, (facts, task.trouble))
+    return [(f"{mark} {number}. {task.title}: {task.state}", style), *((f"    {t}", "dim") for t in below)]

@@ -52,7 +52,14 @@ class BacklogPreview(Record):
     checks_are_guessed: bool
     """If so, they hold only for the tasks that name none."""
     budget_usd: float
+    tasks_usd: float
+    """The most that the tasks may spend together."""
+    learning_usd: float
+    """What they cannot spend of the budget, and learning from them may."""
+    following_usd: float
+    """The most that following their pull requests may spend, outside the budget."""
     most_usd: float
+    """The sum of those three."""
     warnings: list[str]
 
 
@@ -80,7 +87,8 @@ class Backlogs:
         plans = await plan_tasks(self._session.store, self._session.settings.home, spec)
         shown = [
             PreviewedTask(
-                **task.model_dump(exclude={"after", "checks"}) | plan.model_dump(exclude={"standing"}),
+                **task.model_dump(exclude={"after", "checks"})
+                | plan.model_dump(exclude={"standing", "is_proposed"}),
                 status=plan.standing,
                 starts=plan.starts,
                 checks=[
@@ -92,6 +100,10 @@ class Backlogs:
             )
             for number, (task, plan) in enumerate(zip(request.tasks, plans, strict=True), 1)
         ]
+        options, follows = spec.options, spec.publication and spec.publication.follow
+        for_tasks = round(min(options.budget, sum(task.budget_usd for task in shown)), 6)
+        for_learning = round(options.budget - for_tasks, 6) if options.learn and for_tasks else 0
+        for_following = options.follow_budget * sum(plan.is_proposed for plan in plans) if follows else 0
         return BacklogPreview(
             source=source,
             repo=spec.site.origin,
@@ -100,7 +112,10 @@ class Backlogs:
             checks=spec.options.checks,
             checks_are_guessed=bool(spec.checks_notice),
             budget_usd=spec.options.budget,
-            most_usd=round(min(spec.options.budget, sum(task.budget_usd for task in shown)), 6),
+            tasks_usd=for_tasks,
+            learning_usd=for_learning,
+            following_usd=for_following,
+            most_usd=round(for_tasks + for_learning + for_following, 6),
             warnings=[*read.warnings, *spec.warnings],
         )
 

@@ -24,15 +24,21 @@ def show_preview(preview: BacklogPreview) -> None:
     for warning in preview.warnings:
         out(warning, "yellow")
     if starting:
-        most, whole = dollars(preview.most_usd), dollars(preview.budget_usd)
+        most, whole = dollars(preview.tasks_usd), dollars(preview.budget_usd)
         out(
             f"{plural(starting, 'task')} would start, and cost at most {most} of a budget of {whole}.", "bold"
         )
-        if preview.most_usd < preview.budget_usd:
-            out("Learning from the run, unless that is off, is paid from the rest.")
-        out("Nothing was started. To start, leave out --dry-run.")
     else:
-        out(f"No task would start, so it would cost {dollars(0)}.", "bold")
+        out(f"No task would start{'' if preview.most_usd else f', so it would cost {dollars(0)}'}.", "bold")
+    if preview.learning_usd:
+        out(f"Without --no-learn, learning from the run may take the other {dollars(preview.learning_usd)}.")
+    if preview.following_usd:
+        most = dollars(preview.following_usd)
+        out(f"Following may spend up to {most} outside the budget: `follow_budget` for each pull request.")
+    if preview.most_usd > preview.tasks_usd:
+        out(f"In all it can cost {dollars(preview.most_usd)}.", "bold")
+    if starting:
+        out("Nothing was started. To start, leave out --dry-run.")
 
 
 def _show_task(number: int, task: PreviewedTask, preview: BacklogPreview) -> None:

@@ -6,16 +6,23 @@ from pathlib import Path
 from loopwright.adapters.host.fates import refresh_fates
 from loopwright.adapters.store.database import Store, Tx
 from loopwright.domain.common.errors import LoopwrightError
-from loopwright.domain.common.text import one_line, plural
+from loopwright.domain.common.text import dollars, one_line, plural
 from loopwright.domain.runs.options import Allowance
 from loopwright.domain.runs.shares import Sharers
 from loopwright.domain.runs.spec import Spec
 from loopwright.domain.runs.status import Ending
-from loopwright.features.backlog.io.reading import as_past, find, goal_key, listed_tasks, past_of
+from loopwright.features.backlog.io.reading import (
+    as_past,
+    can_be_proposed,
+    find,
+    goal_key,
+    listed_tasks,
+    past_of,
+)
 from loopwright.features.backlog.logic import branch_for
 from loopwright.features.backlog.logic.endings import TOO_LATE
 from loopwright.features.backlog.logic.standing import REASONS, Past, name_of, standings, wording_of
-from loopwright.features.backlog.schema.stored import Claim, ListedTask, Place
+from loopwright.features.backlog.schema.stored import Claim, ListedTask, Mention, Place
 from loopwright.features.backlog.schema.tasks import STARTS, PlannedTask
 from loopwright.features.backlog.schema.workflow import (
     MOST_TASKS,
@@ -37,9 +44,12 @@ async def plan_tasks(store: Store, home: Path, spec: Spec) -> list[PlannedTask]:
         pasts = await store.read(lambda tx: [past_of(tx, task, spec)[0] for task in request.tasks])
     found = standings(dict(enumerate(pasts, 1)), request.prerequisites())
     budget = _allowance(spec, sum(each in STARTS for each in found.values())).of(spec.options.budget)
-    planned = []
+    planned, proposes = [], bool(spec.publication and spec.publication.pull_request)
     for (number, standing), task, past in zip(found.items(), request.tasks, pasts, strict=True):
         plan = PlannedTask(standing=standing, reason=REASONS[standing])
+        plan.is_proposed = proposes and (plan.starts or past.can_be_proposed)
+        if plan.is_proposed and not plan.starts:
+            plan.reason += " It gets the pull request that it lacks."
         if past.shown:
             plan.id, plan.branch = past.shown.id, past.shown.branch
         if plan.starts:
@@ -62,8 +72,10 @@ async def refresh_earlier(store: Store, home: Path, spec: Spec, tasks: Sequence[
 
 def list_tasks(tx: Tx, key: str, spec: Spec) -> Listing:
     listed = listed_tasks(tx, key) or _extend(tx, key, spec, [], _request(spec).tasks)
-    own = sum(each.allowance is not None for each in listed)
-    return _listing(tx, key, spec, listed, f"work on {own} of {plural(len(listed), 'task')}")
+    own = [each.allowance for each in listed if each.allowance]
+    said = f"work on {len(own)} of {plural(len(listed), 'task')}"
+    share = f", with up to {dollars(own[0].of(spec.options.budget))} each" if own else ""
+    return _listing(tx, key, spec, listed, said + share)
 
 
 def add_task(tx: Tx, addition: Addition, spec: Spec) -> Listing:
@@ -121,6 +133,7 @@ def _extend(
                 row.retries = tx.records.newest_revision(goal_key(earlier))
             tx.results.put(name, Claim(place=row.worked_at), wording)
         tx.results.put(key, row, str(number))
+        tx.results.put(name, Mention(place=Place(backlog=key, number=number)), key)
         added.append(row)
     return added
 
@@ -133,9 +146,8 @@ def _listing(tx: Tx, key: str, spec: Spec, listed: list[ListedTask], said: str) 
         if each.allowance or not (found := find(tx, key, each)).key:
             continue
         is_untrusted |= each.number in needed and tx.records.is_untrusted(found.key)
-        is_due = found.shown.can_land and not (found.shown.pull_request or found.is_landed)
         to = spec.publication and spec.publication.for_a_part
-        if to and is_due and not tx.records.spec(found.key).snapshot:
+        if to and can_be_proposed(tx, found):
             ending = Ending(status="verified", reason=found.shown.reason)
             listing.to_publish[each.number] = PublishInput(run=found.key, ending=ending, attempt=1, to=to)
     if is_untrusted and not spec.untrusted:

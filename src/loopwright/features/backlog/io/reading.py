@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
-from loopwright.adapters.store.fates import Fates, chain_of
+from loopwright.adapters.store.fates import Fates, chain_keys
 from loopwright.domain.common.text import one_line
 from loopwright.domain.llm.models import to_dollars
 from loopwright.domain.runs.fates import TAKEN
@@ -18,12 +18,14 @@ from loopwright.domain.workspace.obstacles import CANNOT_PASS
 from loopwright.features.backlog.logic import task_name
 from loopwright.features.backlog.logic.endings import NOT_BEGUN, hold_up
 from loopwright.features.backlog.logic.standing import Past, name_of, standings, wording_of
-from loopwright.features.backlog.schema.stored import Claim, ListedTask, Place
+from loopwright.features.backlog.schema.stored import Claim, ListedTask, Mention, Place
 from loopwright.features.backlog.schema.tasks import QUEUED, STARTS, TaskStatus
-from loopwright.features.backlog.schema.workflow import BacklogRequest, NextTasks, Task
+from loopwright.features.backlog.schema.workflow import MOST_TASKS, BacklogRequest, NextTasks, Task
 
 if TYPE_CHECKING:
     from loopwright.adapters.store.database import Tx
+
+_MOST_MENTIONS = 30  # A routine lists a task every night, and each of its backlogs takes time to read.
 
 
 @dataclass
@@ -60,6 +62,24 @@ def goals_shown(tx: Tx, key: str) -> list[str]:
     return [goal_key(place) for place in places if place and tx.records.exists(goal_key(place))]
 
 
+def backlogs_showing(tx: Tx, key: str, goal: str) -> list[str]:
+    """List the keys of this backlog, and of the latest others that show one of its goals."""
+    own, others = _run_as(tx, key, goal), []
+    for mention in [each for task in own for each in tx.results.all(task.name, Mention)][-_MOST_MENTIONS:]:
+        other = mention.place.backlog
+        listed = other != key and tx.results.get(other, ListedTask, str(mention.place.number))
+        if listed and (place := _place_of(tx, other, listed)) and goal_key(place) == goal:
+            others.append(other)
+    return [key, *others]
+
+
+def _run_as(tx: Tx, key: str, goal: str) -> list[ListedTask]:
+    """Return the backlog's task that has this goal, or none."""
+    numbers = (n for n in range(1, MOST_TASKS + 1) if child_key(key, task_name(n)) == goal)
+    listed = goal != key and tx.results.get(key, ListedTask, str(next(numbers, 0)))
+    return [listed] if listed else []
+
+
 def statuses(tx: Tx, key: str, otherwise: Ending | None) -> list[TaskStatus]:
     """`otherwise` is the ending of the tasks that are still queued, if the backlog starts no more."""
     if not (listed := listed_tasks(tx, key)):
@@ -76,8 +96,37 @@ def statuses(tx: Tx, key: str, otherwise: Ending | None) -> list[TaskStatus]:
     hold_up(tasks, unable, otherwise or NOT_BEGUN)
     pasts = {number: as_past(each) for number, each in found.items()}
     for number, standing in standings(pasts, {each.number: each.after for each in listed}).items():
-        tasks[number - 1].starts_again = standing in STARTS
+        task = tasks[number - 1]
+        task.retried_by = _retried_by(tx, listed[number - 1], found[number])
+        task.holds_discarded = discarded_under(tx, found[number].key) if task.can_land else []
+        task.starts_again = standing in STARTS and not task.retried_by
     return tasks
+
+
+def _retried_by(tx: Tx, listed: ListedTask, found: Found) -> str | None:
+    """Name the goal with which a later backlog took up a failed task, in the same words or others."""
+    if not (found.place and found.shown.id) or found.shown.is_done or found.shown.is_unfinished:
+        return None
+    places = (claim.place for claim in tx.results.all(listed.name, Claim))
+    begun = {_started(tx, each.backlog): each for each in places if tx.records.exists(goal_key(each))}
+    if (last := max(begun, default=0)) <= _started(tx, found.place.backlog):
+        return None
+    return tx.records.bare(goal_key(begun[last])).id
+
+
+def discarded_under(tx: Tx, run: str) -> list[str]:
+    """List the ids of the discarded results that this goal or revision is built on, if it is a task's.
+
+    A deleted branch does not count, since its owner may only have tidied.
+    """
+    goal, ids = chain_keys(tx, run)[0], []
+    key = tx.records.root(goal)
+    numbers = [number for task in _run_as(tx, key, goal) for number in task.after]
+    for number in numbers:
+        before = find(tx, key, tx.results.one(key, ListedTask, str(number)))
+        numbers += [each for each in before.shown.after if each not in numbers]
+        ids += [run.id for run in before.chain[-1:] if run.discarded and not run.dismissed]
+    return ids
 
 
 def ready_tasks(tx: Tx, key: str, started: Collection[int]) -> tuple[list[ListedTask], NextTasks]:
@@ -131,7 +180,13 @@ def past_of(tx: Tx, task: Task, backlog: Spec) -> tuple[Past, Place | None]:
     found = _at(tx, claim.place)
     if found.shown.status == QUEUED and tx.records.has_ended(claim.place.backlog):
         return Past(), None
-    return as_past(found), claim.place
+    return replace(as_past(found), can_be_proposed=can_be_proposed(tx, found)), claim.place
+
+
+def can_be_proposed(tx: Tx, found: Found) -> bool:
+    """A result that began from uncommitted edits cannot, since its pull request would publish them."""
+    is_due = found.shown.can_land and not (found.shown.pull_request or found.is_landed)
+    return is_due and not tx.records.spec(found.key).snapshot
 
 
 def as_past(found: Found) -> Past:
@@ -173,10 +228,11 @@ def _at(tx: Tx, place: Place) -> Found:
 
 
 def _read_goal(tx: Tx, key: str, found: Found) -> None:
-    found.chain, found.key = chain_of(tx, key), tx.records.newest_revision(key)
+    keys = chain_keys(tx, key)
+    found.chain, found.key = list(map(tx.records.bare, keys)), keys[-1]
     shown, run, fates = found.shown, found.chain[-1], Fates(tx)
     shown.id, shown.status, shown.branch, shown.reason = run.id, run.status, run.branch, run.reason
-    shown.cost_usd = to_dollars(tx.ledger.account(key).spent)
+    shown.cost_usd = to_dollars(sum(tx.ledger.account(each).spent for each in keys))
     shown.pull_request = next((each.pull_request for each in found.chain[::-1] if each.pull_request), None)
     if run.ended and (work := fates.work(key)):
         record = fates.of(work)

@@ -39,7 +39,9 @@ def _end(task: TaskStatus) -> str:
         return "is still being worked on"
     if task.is_done:
         return "could not be published" if task.fate != "discarded" else "was discarded"
-    return f"ended as {task.status}"
+    if task.asks:
+        return "asks a question"
+    return "has not begun" if task.status == "blocked" and not task.id else f"ended as {task.status}"
 
 
 def held_up_by_conflicts(files: Sequence[str]) -> Ending:
@@ -51,7 +53,7 @@ def held_up_by_conflicts(files: Sequence[str]) -> Ending:
 
 
 def backlog_ending(tasks: Sequence[TaskStatus], before: Ending | None = None) -> Ending:
-    """A failed backlog takes the status of its first failed task. `before` holds while revisions decide."""
+    """A failed backlog takes the status of its first own failure. `before` holds while revisions decide."""
     if not tasks:
         return Ending(status="completed", reason="There was nothing to do.")
     rest = {number: task for number, task in enumerate(tasks, 1) if not task.succeeded}
@@ -62,9 +64,18 @@ def backlog_ending(tasks: Sequence[TaskStatus], before: Ending | None = None) ->
         return Ending(status="completed", reason=reason)
     named = ", ".join(f"task {number} {_end(task)}" for number, task in list(rest.items())[:_MOST_NAMED])
     reason += f" Of the rest, {named}{', and more' if len(rest) > _MOST_NAMED else ''}."
-    failures = ("error" if task.is_done else task.status for task in rest.values() if not task.is_unfinished)
-    status = next(failures, before.status if before else "blocked")
+    ended = [task for task in rest.values() if not task.is_unfinished]
+    status = next(
+        filter(None, map(_own_failure, ended)), before.status if before and not ended else "blocked"
+    )
     return Ending.model_validate({"status": status, "reason": reason})
+
+
+def _own_failure(task: TaskStatus) -> str | None:
+    """What only waits for the owner must neither pause a routine nor hide a failure that it buys nightly."""
+    if task.is_done:
+        return "error"
+    return None if task.earlier or (task.status == "blocked" and not task.id) else task.status
 
 
 def verdict_line(number: int, ending: Ending) -> str:

@@ -38,12 +38,17 @@ class Past:
     was_reworded: bool = False
     was_dismissed: bool = False
     """Whether its owner discarded or rejected it. Clearing away a failed draft's branch is neither."""
+    can_be_proposed: bool = False
 
 
 def name_of(task: Task, backlog: Spec) -> str:
-    """A stranger's backlog neither sees the owner's tasks nor takes them."""
+    """A stranger's backlog neither sees the owner's tasks nor takes them.
+
+    Two folders may each have a task with one title, but an issue is the same from all of them.
+    """
     site = backlog.site
-    return f"task/{digest(site.origin, site.folder, site.stranger_run or '', plain(task.subject))}"
+    folder = site.folder if task.issue is None else ""
+    return f"task/{digest(site.origin, folder, site.stranger_run or '', plain(task.subject))}"
 
 
 def wording_of(task: Task) -> str:

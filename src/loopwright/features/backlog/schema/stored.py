@@ -20,6 +20,14 @@ class Claim(StoredResult):
     place: Place
 
 
+class Mention(StoredResult):
+    """A backlog that lists a task, and so may show another's goal. It is kept under the task's name."""
+
+    stored_kind = "TaskMention"
+
+    place: Place
+
+
 class ListedTask(StoredResult):
     """One task of one backlog, whether the request gave it or it was added."""
 

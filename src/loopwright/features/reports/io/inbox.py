@@ -14,6 +14,8 @@ from loopwright.adapters.store.listing import Entry, Selection, count, entries, 
 from loopwright.domain.llm.models import to_dollars
 from loopwright.domain.runs.repositories import short_names
 from loopwright.domain.runs.standings import NEEDS, Need
+from loopwright.features.backlog.io.reading import discarded_under
+from loopwright.features.backlog.schema.tasks import holding
 from loopwright.features.reports.logic.inbox import FAILURES_STAY, Inbox, InboxItem, Section, item_of
 
 _LIVE_SECONDS = 3  # A live run's cost and hindrances change without a change to its row.
@@ -93,6 +95,8 @@ class InboxReader:
         root = tx.records.bare(entry.root) if entry.root != entry.key else None
         left = not root and entry.standing == "failed" and run.children and verified_goals(tx, entry.key)
         item = item_of(run, root, entry.standing, has_goals_to_land=bool(left))
+        if entry.standing == "ready" and (discarded := discarded_under(tx, entry.key)):
+            item.can_land, item.detail = False, holding(discarded)  # The page ticks whatever can land.
         is_live = not run.ended or any(each.is_live for each in run.following)
         self._items[entry.key] = entry, time.monotonic() + (_LIVE_SECONDS if is_live else float("inf")), item
         return item

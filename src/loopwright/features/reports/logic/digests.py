@@ -105,6 +105,9 @@ def in_order_of_need(groups: Sequence[Sequence[T]], needy: int) -> list[T]:
 def add_tree(digest: Digest, tree: Tree, names: Mapping[str, str]) -> None:
     item = _item(tree.run, tree.standing)
     item.tasks = [_item(*task) for task in tree.tasks]
+    troubles = {task.id: task.trouble for task in tree.run.tasks if task.holds_discarded}
+    for each in (each for each in item.tasks if each.id in troubles):
+        each.details.insert(0, troubles[each.id])
     unstarted = (task for task in tree.run.tasks if not task.id and tree.standing != "dismissed")
     item.tasks += [_unstarted(task) for task in unstarted if is_wanted(digest, task.status)]
     for each in (item, *item.tasks):
@@ -159,8 +162,11 @@ def _item(run: RunStatus, standing: Standing) -> DigestItem:
     if moved := run.evaluation and run.evaluation.shift:
         moves = {"Newly failing": moved.newly_failing, "Newly passing": moved.newly_passing}
         details += [f"{move}: {', '.join(cases)}" for move, cases in moves.items() if cases]
-    details += [post.url for post in run.published[:_MOST_DETAILS]]
+    theirs = {task.pull_request for task in run.tasks}
+    details += [post.url for post in run.published if post.url not in theirs][:_MOST_DETAILS]
     last = f"Discarded: {run.discarded}" if run.discarded else f"Next: {run.next_step}"
+    if standing == "dismissed" and not (run.discarded or run.fate == "discarded" or run.tasks):
+        last = "Next: Nothing. It was tried again, or settled."
     if run.branch and run.fate == "open" and run.status == "verified" and run.branch not in last:
         details.append(f"Branch: {run.branch}")
     return DigestItem(
