@@ -95,6 +95,7 @@ async def test_a_night_survives_a_killed_worker_and_the_page_alone_clears_the_mo
     await expect(page.locator("#failed")).to_have_count(0)
     await page.keyboard.press("Control+Enter")  # The page has changed, and kept the text and the focus.
     await expect(page.locator("#done")).to_contain_text("It goes on")
+    await expect(page.locator("#ready .title:focus")).to_have_count(1)  # The keyboard keeps its place.
 
     # One result is sent back with the keyboard alone.
     await page.get_by_role("link", name="Touch one").press("Enter")

@@ -8,6 +8,7 @@ from unittest import mock
 import pytest
 from harness import commit, git, make_repo
 from in_process import json_here, run_here
+from owners_page import owner
 from rich.text import Text
 from sqlalchemy import event
 
@@ -15,6 +16,7 @@ from loopwright import LoopwrightError
 from loopwright.adapters.host.repositories import repos_meant
 from loopwright.adapters.store.listing import Selection
 from loopwright.client.home import Home
+from loopwright.domain.llm.budget import Account, shortfall_reply
 from loopwright.domain.runs.context import Run
 from loopwright.domain.runs.repositories import short_names
 from loopwright.domain.runs.requests import GoalRequest, VerifyRequest
@@ -170,6 +172,32 @@ async def test_pieces_landed_results_and_replaced_or_old_failures_give_way(store
     shutil.rmtree(stored.repo)
     await stored.discard("one", "It has gone")
     assert "ready" not in await stored.inbox()
+
+
+async def test_the_page_offers_what_helps_and_acts_only_on_what_it_showed(stored):
+    cap = shortfall_reply("daily_cap", 0, none := Account(0, 0, 0), none, datetime.now(UTC)).hold.reason
+    asks = ApprovalRequest(
+        id="abc", question="May I?", commit="", asked_by="paused", expires_at=datetime.now(UTC)
+    )
+    await stored.add("capped", "waiting", reason=cap)
+    await stored.add("paused", "paused", requests=[asks])
+    await stored.add("asks", "blocked", reason="Which?\n1. This\n2. That")
+    await stored.add("old", "verified", **stored.work("for-old"))
+    await stored.add("new", "verified", revises="old", **stored.work("for-new"))
+    await stored.add("fan", "stalled", FanOutRequest)
+    await stored.add("fan/piece", "verified", commit=stored.work("for-piece")["commit"])
+    await stored.add("landing", "stalled", VerifyRequest, goal="Land new", request={"lands": ["new"]})
+    await stored.add("satisfied", "already_satisfied")
+
+    with mock.patch("loopwright.client.session.Session.newest", mock.AsyncMock(side_effect=str)):
+        async with owner() as client:
+            inbox = (await client.get("")).text
+            assert inbox.count("do/resume") == inbox.count("do/extend") == 1 and "Which?\n1. This" in inbox
+            offers = {"fan": "do/land", "satisfied": "do/send_back", "landing": '"run?id=new">Do new<'}
+            for name, offer in offers.items():
+                assert offer in (await client.get(f"run?id={name}")).text, name
+            for action, fields in (("discard", {"run": "old", "reason": "No"}), ("land", {"ids": "old"})):
+                assert "new has revised it" in (await client.post(f"do/{action}", data=fields)).text
 
 
 async def test_a_follower_in_trouble_waits_and_a_later_push_makes_up_for_a_failed_one(stored):

@@ -1,5 +1,7 @@
 """Memory on the page."""
 
+import shutil
+
 from harness import make_repo
 from owners_page import owner, submit
 
@@ -19,10 +21,14 @@ async def test_a_pending_change_shows_its_command_and_is_approved_or_rejected(tm
     ]
     edits = [MemoryEdit(op="add", entry=each, needs_approval="It was quoted.") for each in entries]
     port, tabs = await MemoryRepository(store).apply(MemoryLocation(repo=str(repo)), edits, "r1", "once")
+    gone = make_repo(tmp_path / "gone", {"STATE.md": state}).resolve()
+    await MemoryRepository(store).apply(MemoryLocation(repo=str(gone)), edits, "r2", "once more")
+    shutil.rmtree(gone)
     store.close()
 
     async with owner() as client:
-        shown = (await client.get(page := f"memory?repo={repo}")).text
+        assert "<h1>2 changes to memory wait for you" in (await client.get("")).text
+        shown = (await client.get(page := "memory")).text
         assert all(each in shown for each in ("cat &lt;port", "$ grep cents db.sql", "It was quoted."))
         assert "<i>cents" not in shown and "<i>tabs" not in shown
         await submit(client, page, "reject_change", only_with=port.id)

@@ -39,6 +39,8 @@ async def test_a_goal_is_started_controlled_approved_proposed_and_discarded(real
 
         proposal = await submit(client, page, "land", only_with='name="pr"')
         assert (url := (await (await run_on(proposal)).result()).pull_request) in (await client.get("")).text
+        held = (await client.get(page)).text
+        assert f'<a href="{url}">' in held and 'name="pr"' not in held
         await client.get(proposal)
         asked = len(github.requests)
         assert url in (await client.get(proposal)).text and len(github.requests) == asked
@@ -55,6 +57,9 @@ async def test_a_tasks_question_is_answered_on_its_own_page(real_flow):
         (task,) = (await reaches(backlog := await run_on(page), "waiting")).tasks
         await submit(client, page, "add_task", text="Make it 42 too")
         await reaches(backlog, lambda status: len(status.requests) == 2)
+        await submit(client, page, "pause")
+        assert (await client.get("")).text.count("do/approve") == 2
+        await submit(client, "", "resume")
         await submit(client, f"run?id={task.id}", "reject", reason="No")
         await reaches(backlog, lambda status: status.tasks[0].status == "rejected")
         await submit(client, page, "cancel")

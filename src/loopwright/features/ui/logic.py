@@ -1,5 +1,6 @@
 """What the page offers for a run, and how it words what the owner typed."""
 
+import re
 from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
@@ -17,7 +18,7 @@ _LATEST = 4
 _AGES = (("day", 86400), ("hour", 3600), ("minute", 60))
 
 
-def actions_for(run: RunStatus, is_part: bool) -> list[str]:
+def actions_for(run: Report, is_part: bool) -> list[str]:
     """Name what the owner can do now, the likeliest first. The client still refuses what cannot be done."""
     if not run.ended:
         return ["cancel"] if is_part else _controls(run)
@@ -28,17 +29,33 @@ def actions_for(run: RunStatus, is_part: bool) -> list[str]:
         return lands if run.succeeded else [*lands, "again", "discard"]
     if run.status == "verified" and run.fate == "open":
         lands = ["land"] * (run.kind != "verify")
-        return [*lands, *["pull_request"] * (not run.pull_request), "send_back", "discard"]
+        return [*lands, *["pull_request"] * (not pull_request_of(run)), "send_back", "discard"]
     if run.succeeded:
-        return ["discard"] * (run.fate == "open")
+        return ["send_back"] * (run.kind == "goal") + ["discard"] * (run.fate == "open")
+    left = run.kind != "verify" and any(
+        (goal.status, goal.fate) == ("verified", "open") for goal in run.goals
+    )
     can_go_on = run.has_begun and (run.kind == "goal" or run.fate == "open")
-    return [*["send_back"] * can_go_on, "discard"]
+    return [*["land"] * left, *["send_back"] * can_go_on, "discard"]
 
 
 def _controls(run: RunStatus) -> list[str]:
     is_held = run.status == "paused" or (run.status == "waiting" and not run.requests)
     adds = ["add_task"] * (run.kind == "backlog")
+    if is_capped(run.reason):
+        return ["lift_cap", "steer", *adds, "cancel"]
     return ["resume" if is_held else "pause", "steer", *adds, "extend", "cancel"]
+
+
+def is_capped(reason: str) -> bool:
+    """Tell whether a live run waits at the daily cap, where resuming it changes nothing."""
+    return "`extend --daily-budget`" in reason
+
+
+def pull_request_of(run: RunStatus) -> str | None:
+    """Return its own pull request, or that of the landing that holds it, which only its next step names."""
+    held = re.fullmatch(r"Review (https://\S+)", run.next_step)
+    return run.pull_request or (held[1] if held else None)
 
 
 def latest_passages(run: Report) -> list[Passage]:
@@ -76,6 +93,8 @@ def headline(inbox: Inbox) -> str:
         return f"{plural(count, 'result')} to review"
     if count := inbox.failed.total:
         return f"{plural(count, 'run')} failed"
+    if count := sum(inbox.to_approve.values()):
+        return f"{plural(count, 'change')} to memory {'waits' if count == 1 else 'wait'} for you"
     return "Nothing needs you"
 
 

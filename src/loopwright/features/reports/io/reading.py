@@ -15,6 +15,7 @@ from loopwright.domain.common.text import clip, one_line
 from loopwright.domain.llm.images import Picture
 from loopwright.domain.llm.models import to_dollars
 from loopwright.domain.runs.attempts import ATTEMPTS
+from loopwright.domain.runs.requests import VerifyRequest
 from loopwright.domain.runs.standings import as_task
 from loopwright.domain.runs.status import Event
 from loopwright.domain.runs.waits import Waited, WaitLog
@@ -50,7 +51,10 @@ def read_report(tx: Tx, key: str) -> Report:
     waits = log if key == root else held(log, report.id)
     add_timeline(tx, key, report, parts, waits)
     if report.kind in ("script", "fanout"):
-        _add_goals(tx, report, parts)
+        goals = [row for row in parts if row.phase != ATTEMPTS and json.loads(row.record)["kind"] == "goal"]
+        _add_goals(tx, report, goals)
+    elif isinstance(spec.request, VerifyRequest):
+        _add_goals(tx, report, _landed(tx, spec.request.lands, report.started_at or report.made_at))
     report.learned = _learned(tx, spec.place.origin, report)
     report.entries_given, report.entries_used = len(tx.memory.given(key)), len(tx.memory.used(key))
     family = {key, *(row.key for row in parts)}
@@ -120,9 +124,17 @@ def _parts(tx: Tx, key: str, root: str, run_id: str) -> list[Any]:
     return [row for row in tx.db.execute(query) if key == root or row.id.startswith(f"{run_id}/")]
 
 
-def _add_goals(tx: Tx, report: Report, parts: list[Any]) -> None:
-    """Tell of each goal of a script or a fan-out as a backlog tells of a task."""
-    goals = [row for row in parts if row.phase != ATTEMPTS and json.loads(row.record)["kind"] == "goal"]
+def _landed(tx: Tx, ids: list[str], began: datetime) -> list[Any]:
+    """Return the rows of a landing's results, in its order. A later run may have one of their ids."""
+    query = select(*runs.c["key", "id", "status"]).where(
+        runs.c.id.in_(ids), runs.c.started <= began.timestamp()
+    )
+    newest = {row.id: row for row in tx.db.execute(query.order_by(runs.c.started))}
+    return [newest[each] for each in ids if each in newest]
+
+
+def _add_goals(tx: Tx, report: Report, goals: list[Any]) -> None:
+    """Tell of each goal of a script, a fan-out or a landing as a backlog tells of a task."""
     shown, fates = [goals[n] for n in worth_showing([row.status for row in goals], MOST_TASKS)], Fates(tx)
     report.goals_left_out = len(goals) - len(shown)
     for row in shown:

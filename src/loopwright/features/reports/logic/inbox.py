@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from loopwright.domain.common.base import Record
-from loopwright.domain.common.text import first_paragraph, one_line, plural
+from loopwright.domain.common.text import clip, first_paragraph, one_line, plural
 from loopwright.domain.runs.standings import Standing, as_task, following_problem, never_began
 from loopwright.domain.runs.status import ApprovalRequest, RunStatus
 
@@ -62,13 +62,14 @@ class Inbox(Record):
 def item_of(run: RunStatus, root: RunStatus | None, standing: Standing, has_goals_to_land: bool) -> InboxItem:
     """`root` is given for a task."""
     run = as_task(run, root) if root else run
-    has_result = bool(run.fate and run.commit)
+    detail, has_result = _detail(run, standing), bool(run.fate and run.commit)
     can_land = (run.status == "verified" and run.fate == "open") or any(task.can_land for task in run.tasks)
+    theirs = {task.request for task in run.tasks}  # A task has an item of its own.
     return InboxItem(
         title=first_paragraph(run.goal, 200),
         root=root.id if root else None,
-        detail=one_line(_detail(run, standing), 2000),
-        requests=run.requests if standing == "waiting" else [],
+        detail=clip(detail, 2000) if standing == "waiting" else one_line(detail, 2000),
+        requests=[each for each in run.requests if each.id not in theirs] if standing == "waiting" else [],
         files=len(run.changes),
         added=sum(change.added for change in run.changes),
         removed=sum(change.removed for change in run.changes),
@@ -84,7 +85,7 @@ def item_of(run: RunStatus, root: RunStatus | None, standing: Standing, has_goal
 
 
 def _detail(run: RunStatus, standing: Standing) -> str:
-    if standing == "running":
+    if standing == "running" or (run.status == "paused" and run.tasks):
         hindrance = run.reason if run.status == "running" else ""
         ended = sum(not task.is_unfinished for task in run.tasks)
         tasks = f"{ended} of {plural(len(run.tasks), 'task')} ended" if run.tasks else ""

@@ -39,7 +39,7 @@ class Report(Receipt):
     drafts: list[IterationDiff] = []
     """What the last iterations changed, if there were several."""
     goals: list[TaskStatus] = []
-    """A script's or a fan-out's goals, told as a backlog's `tasks` are."""
+    """A script's, a fan-out's or a landing's goals, told as a backlog's `tasks` are."""
     goals_left_out: int = 0
     timeline: Timeline = Timeline()
     waited_seconds: float = 0
@@ -86,6 +86,8 @@ class Report(Receipt):
     def headline(self) -> str:
         if self.is_named_by_its_tasks:
             return f"A backlog of {plural(len(self.tasks), 'task')}"
+        if self.kind == "verify" and len(self.goals) > 1:  # Its goal is only their ids.
+            return f"A landing of {plural(len(self.goals) + self.goals_left_out, 'result')}"
         return one_line(self.goal.strip().partition("\n")[0], 200)
 
     @property

@@ -83,22 +83,29 @@ async def send_back(home: Home, form: schema.Feedback) -> Outcome:
 
 
 async def _continued(home: Home, form: schema.Feedback) -> RunHandle:
-    run = await home.get(form.run)
-    # A page may be older than the run, and a comment's line belongs to the diff that it showed.
+    run = await _as_shown(home, form.run)
+    return await run.continue_(feedback_text(form) or None, rebase=form.rebase, budget=form.budget)
+
+
+async def _as_shown(home: Home, run_id: str) -> RunHandle:
+    """The client acts on a run's newest revision, which a page that is out of date has not shown."""
+    run = await home.get(run_id)
     if newer := (await run.status()).continued_by:
         raise LoopwrightError(f"{newer} has revised it meanwhile. Look at that first.")
-    return await run.continue_(feedback_text(form) or None, rebase=form.rebase, budget=form.budget)
+    return run
 
 
 async def land(home: Home, form: schema.Landing) -> Outcome:
     if not form.ids:
         raise LoopwrightError("Tick the results to land.")
+    for run_id in form.ids:
+        await _as_shown(home, run_id)
     landing = await home.land(form.ids, publish={"pull_request": True} if form.pr else None)
     return GoTo(page_of(landing.id))
 
 
 async def discard(home: Home, form: schema.Discard) -> Outcome:
-    run = await (await home.get(form.run)).discard(form.reason)
+    run = await (await _as_shown(home, form.run)).discard(form.reason)
     return Done("Dismissed." if run.dismissed else "Discarded. Memory has the reason.")
 
 

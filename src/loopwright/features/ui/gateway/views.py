@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import os
 from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
 from pathlib import Path
@@ -13,7 +14,7 @@ from jinja2 import ChoiceLoader, Environment, PackageLoader
 from loopwright.account import user_home
 from loopwright.client.home import Home
 from loopwright.domain.common.base import parse
-from loopwright.domain.common.text import printable
+from loopwright.domain.common.text import is_url, printable
 from loopwright.features.reports.io import pages
 from loopwright.features.reports.logic.inbox import Inbox
 from loopwright.features.ui import logic, schema
@@ -30,6 +31,11 @@ class View(NamedTuple):
 async def inbox(home: Home, query: dict[str, str]) -> str:
     asked = parse(schema.InboxQuery, **query)
     found = await home.reports().inbox(asked.repo, asked.limit)
+    found.to_approve = {
+        repo: count
+        for repo, count in found.to_approve.items()
+        if asked.repo in (None, repo) and _is_there(repo)
+    }
     minute = datetime.now(UTC).replace(second=0, microsecond=0)
     return _inbox_page(found.model_dump_json(), asked.repo, asked.limit, minute)
 
@@ -48,6 +54,7 @@ async def run(home: Home, query: dict[str, str]) -> str:
         "review",
         root=root.id,
         actions=logic.actions_for(report, is_part=root.id != report.id),
+        pull_request=logic.pull_request_of(report),
         latest=logic.latest_passages(report),
         **pages.run_values(report, user_home(), page_of),
     )
@@ -55,7 +62,8 @@ async def run(home: Home, query: dict[str, str]) -> str:
 
 async def memory(home: Home, query: dict[str, str]) -> str:
     asked, known = parse(schema.MemoryQuery, **query), await home.reports().inbox(limit=1)
-    repo = asked.repo or next(iter([*known.to_approve, *known.repos]), ".")
+    known.repo_names = {repo: name for repo, name in known.repo_names.items() if _is_there(repo)}
+    repo = asked.repo or next(filter(_is_there, [*known.to_approve, *known.repos]), ".")
     found = await asyncio.to_thread(home.memory, repo)  # For a URL, this fetches.
     stats = await found.stats()
     return render(
@@ -75,7 +83,13 @@ async def memory(home: Home, query: dict[str, str]) -> str:
 async def start(home: Home, query: dict[str, str]) -> str:
     asked, repos = parse(schema.StartQuery, **query), (await home.reports().inbox(limit=1)).repos
     here = next((str(each) for each in (Path.cwd(), *Path.cwd().parents) if (each / ".git").exists()), None)
-    return render("start", kind=asked.kind, repos=list(dict.fromkeys(filter(None, (here, *repos)))))
+    offered = [repo for repo in dict.fromkeys((here, *repos)) if repo and _is_there(repo)]
+    return render("start", kind=asked.kind, repos=offered)
+
+
+def _is_there(repo: str) -> bool:
+    """The store remembers a repository after its folder has been deleted."""
+    return is_url(repo) or os.path.isdir(repo)  # noqa: PTH112 - Path.is_dir raises if access is denied.
 
 
 VIEWS = {"": View(inbox, 1), "run": View(run, 1), "memory": View(memory, 60), "start": View(start, 3600)}
@@ -95,6 +109,6 @@ def _environment() -> Environment:
     reports = pages.environment()
     assert reports.loader
     found = reports.overlay(loader=ChoiceLoader([PackageLoader(__package__), reports.loader]))
-    own = (page_of, logic.age, logic.headline)
+    own = (page_of, logic.age, logic.headline, logic.is_capped)
     found.filters = found.filters | {each.__name__: each for each in own}
     return found

@@ -1,7 +1,7 @@
 // Comments on the diff's lines. They are kept in the tab, and sent with the form that has `data-comments`.
 
 const commentsField = () => document.querySelector("[data-comments]");
-let commentsKey;
+let commentsKey, shownCommit;
 
 function addComment(row, text = "") {
   if (row.nextElementSibling?.matches(".comment")) return row.nextElementSibling.firstChild;
@@ -16,8 +16,8 @@ function addComment(row, text = "") {
 
 function writtenComments() {
   return all(".comment textarea").filter((area) => area.value.trim()).map((area) => {
-    const { side, line } = area.parentNode.previousElementSibling.dataset;
-    return { path: area.closest("[data-path]").dataset.path, side, line: Number(line), text: area.value };
+    const { dataset: { side, line }, textContent: code } = area.parentNode.previousElementSibling;
+    return { path: area.closest("[data-path]").dataset.path, side, line: Number(line), text: area.value, code };
   });
 }
 
@@ -35,16 +35,17 @@ function showCommentCount() {
 }
 
 function restoreComments() {
-  const key = commentsField()?.dataset.comments;
+  const { comments: key, commit } = commentsField()?.dataset ?? {};
   // A diff with comments is not updated, so a newer commit needs a fresh page.
-  if (commentsKey && key !== commentsKey && all(".comment, .cursor").length) return location.reload();
-  commentsKey = key;
+  if (commentsKey && commit !== shownCommit && all(".comment, .cursor").length) return location.reload();
+  [commentsKey, shownCommit] = [key, commit];
   document.body.classList.toggle("takes-comments", Boolean(key));
   if (!document.getElementById("send-comments")) return;
-  for (const { path, side, line, text } of JSON.parse(sessionStorage.getItem(`comments ${key}`) ?? "[]")) {
+  for (const { path, side, line, text, code } of JSON.parse(sessionStorage.getItem(`comments ${key}`) ?? "[]")) {
     const file = all("#changes [data-path]").find((each) => each.dataset.path === path);
     const row = file?.querySelector(`[data-side="${side}"][data-line="${line}"]`);
-    if (row) addComment(row, text), (file.open = true);
+    // The commit changes when a result is accepted, so a comment stays for as long as its line does.
+    if (row?.textContent === code) addComment(row, text), (file.open = true);
   }
   showCommentCount();
 }
@@ -66,7 +67,8 @@ on("focusout", ({ target }) => {
 });
 
 on("htmx:config:request", ({ detail: { ctx } }) => {
-  if (ctx.sourceElement === commentsField()?.form) ctx.request.body.set("comments", JSON.stringify(writtenComments()));
+  if (ctx.sourceElement !== commentsField()?.form) return;
+  ctx.request.body.set("comments", JSON.stringify(writtenComments(), ["path", "side", "line", "text"]));
 });
 
 on("comments:sent", () => {

@@ -41,6 +41,7 @@ on("htmx:finally:request", ({ detail: { ctx: { form, response, text, sourceEleme
   if (sourceElement !== form) return;
   for (const field of all("[data-draft]", form)) sessionStorage.removeItem(`draft ${field.dataset.draft}`);
   if (form.querySelector("[data-comments]")) document.dispatchEvent(new Event("comments:sent"));
+  if (response.headers.has("HX-Redirect")) return (form.inert = true); // It must not be sent again on the way.
   form.reset();
   form.closest("dialog")?.close();
   say(message);
@@ -59,6 +60,24 @@ function restoreDrafts() {
 restoreDrafts();
 on("htmx:after:swap", restoreDrafts);
 
+addEventListener("pageshow", ({ persisted }) => persisted && location.reload());
+
+// When the focused thing leaves the page, the focus goes to what took its place. That is never a button,
+// so a key that is pressed once too often decides nothing.
+let held;
+on("htmx:before:swap", () => {
+  const element = document.activeElement;
+  held = { element, place: all(".item").indexOf(element.closest(".item")), dialog: element.closest("dialog") };
+});
+on("htmx:after:swap", () => {
+  if (!held || held.element.isConnected) return;
+  const items = all(".item"), item = items[Math.min(held.place, items.length - 1)];
+  const next = item?.querySelector(".title") ?? document.querySelector("h1");
+  if (!next.href) next.tabIndex = -1;
+  next.focus({ preventScroll: true });
+  if (held.dialog && !held.dialog.querySelector("[aria-busy]")) say("The run has moved on, so nothing was sent.");
+});
+
 on("click", ({ target }) => {
   if (target.dataset.opens) {
     restoreDrafts();
@@ -70,7 +89,9 @@ on("click", ({ target }) => {
 
 on("keydown", (event) => {
   const { key, target } = event;
-  if (key === "Enter" && (event.ctrlKey || event.metaKey)) return target.form?.requestSubmit();
+  if (key === "Enter" && (event.ctrlKey || event.metaKey)) {
+    return target.closest(".comment") ? document.getElementById("send-comments").click() : target.form?.requestSubmit();
+  }
   if (event.defaultPrevented || isTyping(event) || event.ctrlKey || event.metaKey || event.altKey) return;
   const step = { j: 1, k: -1 }[key];
   const titles = all("a.title");
