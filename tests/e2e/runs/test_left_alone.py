@@ -162,7 +162,7 @@ async def test_a_schedule_whose_repository_has_moved_pauses_and_leaves_a_record(
         run for run in world.json("list")["runs"] if run["id"].startswith("nightly-") and run["ended_at"]
     )
     assert (listed["status"], listed["goal"], listed["repo"]) == ("error", "Tidy up", gone)
-    assert gone in listed["reason"] and "nightly-" in world.cli("digest").stdout
+    assert gone in listed["reason"] and "nightly-" in world.cli("digest", "--repo", gone).stdout
     assert "never began" in world.cli("continue", listed["id"]).stderr
     assert world.cli("report", listed["id"], "--output", world.repo / "report.html").returncode == 0
 

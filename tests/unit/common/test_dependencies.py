@@ -20,6 +20,7 @@ NEEDED_WITHOUT_AN_IMPORT = {
     "opentelemetry-exporter-otlp-proto-grpc": "It is loaded by name, if the user chooses this protocol.",
     "opentelemetry-exporter-otlp-proto-http": "It is loaded by name, if the user chooses this protocol.",
     "psycopg": "SQLAlchemy loads it for a PostgreSQL URL.",
+    "python-multipart": "Starlette loads it to read a form.",
     "tzdata": "zoneinfo reads it where the system has no time zone database.",
 }
 # Several distributions share each of these packages, so its name alone does not tell them apart.

@@ -72,7 +72,7 @@ async def test_another_page_in_the_owners_browser_can_neither_act_nor_read():
         ("answer", {"run": "a", "text": " \r\n"}, "Type your answer"),
         ("start_goal", {"repo": "."}, "Say what should be true"),
         ("start_goal", {"repo": f"/{MARKUP}", "text": "Go"}, "&lt;hx-partial"),
-        ("start_goal", {"repo": "a\0b", "text": "Go"}, "repo"),
+        ("start_goal", {"repo": "a\0b", "text": "Go"}, "NUL"),
         ("preview_backlog", {"repo": "."}, "checklist"),
     ],
 )
@@ -89,7 +89,7 @@ async def test_a_bad_address_gets_a_page_and_a_huge_form_is_refused(tmp_path):
             f"./?limit={MARKUP}",
             "start?kind=x",
             f"memory?repo={tmp_path}",
-            "memory?repo=%00",
+            "./?repo=%00",
         ):
             answer = await client.get(address)
             assert (

@@ -29,6 +29,7 @@ async def test_pause_steering_the_daily_cap_and_cancel(real_flow):
     waiting = await reaches(run, "waiting")
     steered = real_flow.requests("maker")[-1]
     assert "daily cap" in waiting.reason and steered.turn == 2 and "Use echo" in steered.last
+    assert "--daily-budget" in waiting.next_step
     await run.extend(daily_budget=10)
 
     await until((home / "at-ever").exists)

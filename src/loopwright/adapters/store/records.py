@@ -8,30 +8,21 @@ from typing import Any
 from sqlalchemy import ColumnElement, bindparam, delete, func, insert, select, true, update
 
 from loopwright.adapters.host.kinds import run_kind
-from loopwright.adapters.store.attempts import attempts_of, take_the_winner
-from loopwright.adapters.store.fates import fill_fate, link_results, verified_goals
+from loopwright.adapters.store.attempts import take_the_winner
+from loopwright.adapters.store.fates import link_results
 from loopwright.adapters.store.listing import trees_with
-from loopwright.adapters.store.results import with_verified_goals
-from loopwright.adapters.store.schema import REPORTED, Rows, accounts, events, refusals, results, runs
-from loopwright.domain.common.base import format_duration
+from loopwright.adapters.store.schema import REPORTED, Rows, events, refusals, results, runs
+from loopwright.adapters.store.statuses import receipt_of, status_of
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import one_line
-from loopwright.domain.llm.budget import token_limit
-from loopwright.domain.llm.models import to_dollars, to_nanos
 from loopwright.domain.runs.context import Run, Snapshot, run_key
-from loopwright.domain.runs.hosts import silent_host
-from loopwright.domain.runs.next_steps import next_step
 from loopwright.domain.runs.outages import Outage, UnsavedWork
-from loopwright.domain.runs.receipts import IterationEvidence, Receipt, Round, labelled
-from loopwright.domain.runs.requests import AnyRequest, GoalRequest
+from loopwright.domain.runs.receipts import IterationEvidence, Receipt
+from loopwright.domain.runs.requests import AnyRequest
 from loopwright.domain.runs.spec import InheritedState, Spec
-from loopwright.domain.runs.status import LIVE, ChildStatus, Ending, Event, EventKind, RunStatus
+from loopwright.domain.runs.status import LIVE, Ending, Event, EventKind, RunStatus
 from loopwright.domain.runs.waits import WaitLog
-from loopwright.domain.verify.verdicts import CriterionResult, Verification
-from loopwright.domain.workspace.changes import WorkSummary
-from loopwright.domain.workspace.network import RefusedHost
 
-_RECENT_EVENTS = 200
 _REFUSALS_COUNT_FOR = 30 * 86400
 
 _LAST_REVISION = 2**31 - 1  # No snapshot that is still on its way can bring an ended run back.
@@ -42,15 +33,6 @@ _STATUS = select(runs.c.status).where(runs.c.key == bindparam("key"))
 _UPDATE = update(runs).where(runs.c.key == bindparam("which"))
 _ROW = select(runs).where(runs.c.key == bindparam("key"))
 _NEWEST = select(runs.c.key).where(runs.c.id == bindparam("id")).order_by(runs.c.started.desc()).limit(1)
-_ALL_EVENTS = select(events).where(events.c.run == bindparam("key"))
-_EVENTS = _ALL_EVENTS.order_by(events.c.position.desc()).limit(_RECENT_EVENTS)
-_CHILDREN = (
-    select(runs.c.id, runs.c.phase, runs.c.status, runs.c.goal, runs.c.activity)
-    .add_columns((func.coalesce(accounts.c.spent, 0) / 1e9).label("cost_usd"))
-    .outerjoin(accounts, accounts.c.name == runs.c.key)
-    .where(runs.c.root == bindparam("key"), runs.c.key != bindparam("key"))
-    .order_by(runs.c.started)
-)
 
 
 class Records(Rows):
@@ -323,67 +305,10 @@ class Records(Rows):
         return found
 
     def status(self, key: str) -> RunStatus:
-        row = self._row(key)
-        spec = self._tx.blobs.load(row.spec, Spec)
-        status = RunStatus.model_validate_json(row.record)
-        status.goal, status.repo = spec.shown_goal, spec.site.origin
-        status.includes_uncommitted, status.withheld_edits = spec.snapshot, spec.withheld_edits
-        status.continues = spec.request.continues if isinstance(spec.request, GoalRequest) else None
-        status.continued_by = row.continued_by and self._row(row.continued_by).id
-        if post := spec.legacy.pull_request:
-            status.pull_request = status.pull_request or post.url
-        status.answer = self._tx.blobs.text(row.submission) if row.submission else None
-        status.cost_usd = to_dollars(self._tx.ledger.account(key).spent)
-        status.costs = self._tx.ledger.costs(row.root, key)
-        if any(info.is_free for info in spec.lineup.models.values()):
-            root = spec if row.root == key else self.spec(row.root)
-            status.token_budget = token_limit(root.options, to_nanos(status.limits.budget))
-        status.events, status.children = self._events(key), self._children(key)
-        status.criteria = [CriterionResult(**criterion.model_dump()) for criterion in spec.criteria]
-        work = self._tx.results.get(key, WorkSummary, status.commit or "")
-        if row.evidence:
-            evidence = self._tx.blobs.load(row.evidence, Verification)
-            judged = {criterion.id for criterion in evidence.criteria}
-            unjudged = [criterion for criterion in status.criteria if criterion.id not in judged]
-            status.criteria = [*evidence.criteria, *unjudged]
-            status.guard, status.judged_commit = evidence.guard, evidence.commit
-            if work and work.judged_as == evidence.commit:
-                status.judged_commit = status.commit
-            status.remarks = evidence.remarks
-            holds = evidence.outcome in ("passed", "needs_human") and not status.caveat
-            status.proof = evidence.proof if holds or status.succeeded else None
-        if work:
-            status.commit_message, status.unsigned = work.commit_message, work.unsigned
-            status.changes, status.closing_words = work.changes, work.closing_words
-        status.attempts = attempts_of(self._tx, key, status)
-        status.following = [each.status for each in self._tx.followers.of(key, spec)]
-        status.refused_hosts = self._tx.results.all(key, RefusedHost)
-        kind = run_kind(status.kind)
-        if status.has_begun:
-            kind.fill_status(self._tx, key, status, row.submission)
-        if kind.leaves_goals and status.ended and not status.succeeded:
-            status.reason = with_verified_goals(status, verified_goals(self._tx, key))
-        if status.status == "running":
-            status.reason, status.activity = self._hindrance(key, row.root), row.activity
-        if status.ended and (unsaved := self._tx.results.get(key, UnsavedWork)):
-            status.unsaved = unsaved.reason
-        fixes = spec.request.fired.open_fixes if spec.request.fired and status.succeeded else []
-        step, fixes = fill_fate(self._tx, key, status, fixes) if status.ended else ("", [])
-        status.next_step = step or next_step(status, kind.next_step, fixes)
-        return status
+        return status_of(self._tx, self._row(key))
 
     def receipt(self, key: str) -> Receipt:
-        status, baseline = self.status(key), self._row(key).baseline
-        before = self._tx.blobs.load(baseline, Verification).criteria if baseline else []
-        iterations = self._tx.results.all(key, IterationEvidence)
-        refs = labelled(baseline, iterations, run_kind(status.kind).has_iterations)
-        return Receipt(
-            **dict(status),
-            newest_revision=self._row(self.newest_revision(key)).id if status.continued_by else None,
-            outputs={c.id: self._tx.blobs.text(c.check.output) for c in status.criteria if c.check},
-            baseline=[f"{c.check.command}: {c.check.outcome}" for c in before if c.check],
-            rounds=[Round.of(label, self._tx.blobs.load(ref, Verification)) for label, ref in refs.items()],
-        )
+        return receipt_of(self._tx, self._row(key))
 
     def _keep_round(self, snapshot: Snapshot, evidence: str) -> None:
         """A verdict arrives with the start of the next iteration, so it belongs to the one on record."""
@@ -393,21 +318,6 @@ class Records(Rows):
             iteration = RunStatus.model_validate_json(row.record).iterations
             result = IterationEvidence(iteration=iteration, evidence=evidence)
             self._tx.results.put(snapshot.run, result, str(iteration))
-
-    def _children(self, key: str) -> list[ChildStatus]:
-        rows = self._db.execute(_CHILDREN, {"key": key})
-        return [ChildStatus.model_validate(row._asdict()) for row in rows]
-
-    def _hindrance(self, key: str, root: str) -> str:
-        if cause := self.retrying(root):
-            left = self._tx.controls.get(root).throttled_until - time.time()
-            return f"{cause} Trying again" + (f" in {format_duration(left)}." if left >= 1 else ".")
-        host = self._tx.hosts.silent_host_of(key) or self._tx.hosts.silent_host_of(root)
-        return silent_host(host) if host else ""
-
-    def _events(self, key: str) -> list[Event]:
-        rows = self._db.execute(_EVENTS, {"key": key}).all()
-        return [Event.model_validate(row._asdict()) for row in reversed(rows)]
 
     def _row(self, key: str) -> Any:
         return self._db.execute(_ROW, {"key": key}).one()

@@ -10,7 +10,7 @@ from loopwright.domain.common.text import dollars
 from loopwright.domain.llm.completions import ApiFault, Completion
 from loopwright.domain.llm.models import DEAREST_REGION, ModelInfo, Nanos, Usage, to_dollars, to_nanos
 from loopwright.domain.llm.routing import Lineup
-from loopwright.domain.runs.control import WaitReason
+from loopwright.domain.runs.control import LIFT_THE_CAP, WaitReason
 from loopwright.domain.runs.options import Options, RoleName
 
 Shortfall = Literal["busy", "out_of_budget", "daily_cap"]
@@ -148,7 +148,7 @@ def shortfall_reply(
         reason = f"With {spent} spent, another call could exceed the budget of {limit}."
         return TurnResult(kind="out_of_budget", reason=reason)
     cap = dollars(to_dollars(day.limit))
-    reason = f"The daily cap of {cap} is reached. The run goes on at midnight, or on `extend --daily-budget`."
+    reason = f"The daily cap of {cap} is reached. {LIFT_THE_CAP}"
     return TurnResult(kind="held", hold=WaitReason(kind="daily_cap", reason=reason, until=midnight))
 
 

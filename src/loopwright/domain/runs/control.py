@@ -15,9 +15,15 @@ from loopwright.domain.runs.status import ApprovalRequest, Ending, Event, EventK
 from loopwright.domain.runs.waits import Cause, Waiter
 
 MAX_STEERING = 20_000
+LIFT_THE_CAP = "The run goes on at midnight, or on `extend --daily-budget`."
 
 Answer = Literal["retry", "approved", "rejected", "expired"]
 SignalName = Literal["pause", "resume", "steer", "extend", "approve", "reject"]
+
+
+def is_capped(reason: str) -> bool:
+    """Tell whether a live run with this reason waits at the daily cap, where resuming it changes nothing."""
+    return LIFT_THE_CAP in reason
 
 
 class Control(Record):

@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Callable, Mapping, Sequence
 
 from loopwright.domain.common.text import is_url
+from loopwright.domain.runs.control import is_capped
 from loopwright.domain.runs.fates import TAKEN, Fate, FateRecord
 from loopwright.domain.runs.status import SUCCESS, RunStatus
 from loopwright.domain.workspace.refs import HEADS, REMOTES, branch_name
@@ -24,6 +25,8 @@ def next_step(
         return f"loopwright diff {name}, then loopwright approve {name} or loopwright reject {name}"
     if run.status == "running":
         return f"loopwright wait {name}"
+    if run.status == "waiting" and is_capped(run.reason):
+        return f"Wait for midnight, or loopwright extend {name} --daily-budget USD"
     if not run.ended:
         return f"loopwright resume {name}"
     if not run.has_begun:

@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Any
 
 from loopwright.domain.common.text import one_line, plural
+from loopwright.domain.runs.control import is_capped
 from loopwright.domain.runs.fates import TAKEN
 from loopwright.domain.runs.status import RunStatus
 from loopwright.features.memory.schema.entries import MemoryChange
@@ -25,7 +26,7 @@ def actions_for(run: Report, is_part: bool) -> list[str]:
     if run.continued_by or run.discarded or run.fate in TAKEN:
         return []
     if run.kind == "backlog" and run.has_begun:
-        lands = ["land"] * any(task.can_land for task in run.tasks)
+        lands = ["land"] * any(task.can_land and not task.holds_discarded for task in run.tasks)
         return lands if run.succeeded else [*lands, "again", "discard"]
     if run.status == "verified" and run.fate == "open":
         lands = ["land"] * (run.kind != "verify")
@@ -45,11 +46,6 @@ def _controls(run: RunStatus) -> list[str]:
     if is_capped(run.reason):
         return ["lift_cap", "steer", *adds, "cancel"]
     return ["resume" if is_held else "pause", "steer", *adds, "extend", "cancel"]
-
-
-def is_capped(reason: str) -> bool:
-    """Tell whether a live run waits at the daily cap, where resuming it changes nothing."""
-    return "`extend --daily-budget`" in reason
 
 
 def pull_request_of(run: RunStatus) -> str | None:

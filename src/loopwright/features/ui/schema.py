@@ -13,6 +13,8 @@ class Form(UserInput):
     @classmethod
     def _as_typed(cls, given: dict[str, Any]) -> dict[str, Any]:
         """A browser sends every field, even an empty one, and ends its lines with CRLF."""
+        if any("\0" in text for text in given.values() if isinstance(text, str)):
+            raise ValueError("The text holds a NUL character. Take it out")
         texts = {name: unix_lines(text).strip() for name, text in given.items() if isinstance(text, str)}
         return {name: value for name, value in (given | texts).items() if value != ""}
 

@@ -65,7 +65,9 @@ class InboxReader:
         inbox = Inbox(
             repos=known,
             repo_names=short_names(known),
-            to_approve=tx.memory.pending_counts(),
+            to_approve={
+                repo: n for repo, n in tx.memory.pending_counts().items() if repos is None or repo in repos
+            },
             spent_today_usd=to_dollars(tx.ledger.account(today.isoformat()).spent),
         )
         shown: list[Entry] = []

@@ -106,7 +106,12 @@ async def land(home: Home, form: schema.Landing) -> Outcome:
 
 async def discard(home: Home, form: schema.Discard) -> Outcome:
     run = await (await _as_shown(home, form.run)).discard(form.reason)
-    return Done("Dismissed." if run.dismissed else "Discarded. Memory has the reason.")
+    done = "Dismissed." if run.dismissed else "Discarded. Memory has the reason."
+    return Done(
+        f"{done} A backlog does not start a dismissed task again."
+        if run.kind == "goal" and run.dismissed
+        else done
+    )
 
 
 async def start_goal(home: Home, form: schema.Start) -> Outcome:

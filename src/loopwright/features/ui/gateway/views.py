@@ -15,6 +15,7 @@ from loopwright.account import user_home
 from loopwright.client.home import Home
 from loopwright.domain.common.base import parse
 from loopwright.domain.common.text import is_url, printable
+from loopwright.domain.runs.control import is_capped
 from loopwright.features.reports.io import pages
 from loopwright.features.reports.logic.inbox import Inbox
 from loopwright.features.ui import logic, schema
@@ -109,6 +110,6 @@ def _environment() -> Environment:
     reports = pages.environment()
     assert reports.loader
     found = reports.overlay(loader=ChoiceLoader([PackageLoader(__package__), reports.loader]))
-    own = (page_of, logic.age, logic.headline, logic.is_capped)
+    own = (page_of, logic.age, logic.headline, is_capped)
     found.filters = found.filters | {each.__name__: each for each in own}
     return found
