@@ -3,6 +3,7 @@
 import pytest
 from harness import CHECK, commit, git
 from nightly import Nightly
+from owners_page import owner
 
 from loopwright import LoopwrightError
 
@@ -22,3 +23,11 @@ async def test_each_firing_reads_the_list_as_it_is_then(real_flow):
     commit(real_flow.repo, {"TODO.md": "- [ ] Not the owner's wish\n"})
     idle = await routine.fire()
     assert (idle.status, idle.tasks) == ("completed", [])
+
+    git(real_flow.repo, "switch", "-q", "main")
+    todo.write_text("- [ ] One (after: Nothing)\n")
+    async with owner() as client:
+        assert "is stuck" not in (await client.get("")).text
+        assert (await routine.fire()).status == "error"
+        inbox = (await client.get("")).text
+    assert "1 routine is stuck" in inbox and "Nothing" in inbox.partition("started no run")[2]

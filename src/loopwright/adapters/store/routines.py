@@ -60,6 +60,11 @@ class RoutineRows(Rows):
         newest = select(firings.c.firing).where(firings.c.routine == name).order_by(firings.c.at.desc())
         return [Firing.model_validate_json(row) for row in self._db.scalars(newest.limit(limit))]
 
+    def last_admitted(self, name: str) -> Firing | None:
+        admitted = select(firings.c.firing).where(firings.c.routine == name, firings.c.admitted.is_not(None))
+        row = self._db.scalar(admitted.order_by(firings.c.admitted.desc()).limit(1))
+        return Firing.model_validate_json(row) if row else None
+
     def fixes(self, name: str, work: str) -> list[tuple[str, str, RunStatus]]:
         """List the key, root and record of each verified run with a branch for this work, newest first."""
         same = select(firings.c.id).where(firings.c.routine == name, firings.c.work == work)

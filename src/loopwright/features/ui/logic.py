@@ -85,6 +85,8 @@ def headline(inbox: Inbox) -> str:
     """Say the most pressing thing."""
     if count := inbox.waiting.total:
         return f"{plural(count, 'run')} {'waits' if count == 1 else 'wait'} for you"
+    if count := len(inbox.stuck_routines):
+        return f"{plural(count, 'routine')} {'is' if count == 1 else 'are'} stuck"
     if count := inbox.ready.total:
         return f"{plural(count, 'result')} to review"
     if count := inbox.failed.total:

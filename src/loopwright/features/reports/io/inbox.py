@@ -11,12 +11,20 @@ from loopwright.adapters.host.fates import folder_of, is_local, refresh_fates
 from loopwright.adapters.store.database import Store, Tx
 from loopwright.adapters.store.fates import verified_goals
 from loopwright.adapters.store.listing import Entry, Selection, count, entries, known_repos
+from loopwright.domain.common.text import one_line
 from loopwright.domain.llm.models import to_dollars
 from loopwright.domain.runs.repositories import short_names
 from loopwright.domain.runs.standings import NEEDS, Need
 from loopwright.features.backlog.io.reading import discarded_under
 from loopwright.features.backlog.schema.tasks import holding
-from loopwright.features.reports.logic.inbox import FAILURES_STAY, Inbox, InboxItem, Section, item_of
+from loopwright.features.reports.logic.inbox import (
+    FAILURES_STAY,
+    Inbox,
+    InboxItem,
+    Section,
+    item_of,
+    why_stuck,
+)
 
 _LIVE_SECONDS = 3  # A live run's cost and hindrances change without a change to its row.
 MOST_LOOKS = 4
@@ -68,6 +76,7 @@ class InboxReader:
             to_approve={
                 repo: n for repo, n in tx.memory.pending_counts().items() if repos is None or repo in repos
             },
+            stuck_routines=_stuck_routines(tx, repos),
             spent_today_usd=to_dollars(tx.ledger.account(today.isoformat()).spent),
         )
         shown: list[Entry] = []
@@ -102,6 +111,15 @@ class InboxReader:
         is_live = not run.ended or any(each.is_live for each in run.following)
         self._items[entry.key] = entry, time.monotonic() + (_LIVE_SECONDS if is_live else float("inf")), item
         return item
+
+
+def _stuck_routines(tx: Tx, repos: list[str] | None) -> dict[str, str]:
+    stuck = {}
+    for routine in (each for each in tx.routines.all() if repos is None or each.repo in repos):
+        last = tx.routines.last_admitted(routine.name)
+        if why := why_stuck(routine, None if last and tx.records.find(last.id) else last):
+            stuck[routine.name] = one_line(why, 700)
+    return stuck
 
 
 def _selection(need: Need, repos: list[str] | None) -> Selection:

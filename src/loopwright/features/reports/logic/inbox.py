@@ -6,6 +6,8 @@ from loopwright.domain.common.base import Record
 from loopwright.domain.common.text import clip, first_paragraph, one_line, plural
 from loopwright.domain.runs.standings import Standing, as_task, following_problem, never_began
 from loopwright.domain.runs.status import ApprovalRequest, RunStatus
+from loopwright.features.routines.schema.definitions import AppliedRoutine
+from loopwright.features.routines.schema.firings import Firing
 
 FAILURES_STAY = 7 * 86400
 
@@ -55,8 +57,19 @@ class Inbox(Record):
     """For each of them, a short name that tells it from the others."""
     to_approve: dict[str, int] = {}
     """By repository, how many changes to memory wait for a person."""
+    stuck_routines: dict[str, str] = {}
+    """By routine, why it starts no run. A night in which nothing began must not look like a good one."""
     spent_today_usd: float = 0.0
     daily_budget_usd: float | None = None
+
+
+def why_stuck(routine: AppliedRoutine, without_a_run: Firing | None) -> str:
+    """`without_a_run` is the routine's last firing, unless that has a run."""
+    if routine.paused:
+        return routine.why_paused
+    if without_a_run and without_a_run.ending and not without_a_run.ending.succeeded:
+        return f"Its last firing started no run. {without_a_run.ending.reason}"
+    return without_a_run.retrying if without_a_run and without_a_run.is_live else ""
 
 
 def item_of(run: RunStatus, root: RunStatus | None, standing: Standing, has_goals_to_land: bool) -> InboxItem:
