@@ -50,6 +50,7 @@ def test_a_list_that_cannot_be_worked_is_refused(tasks, named):
         ("../..lock @{x}", "lock-x"),
         ("Prüfe 日付", "prüfe-日付"),
         ("🚀!", "task-3"),
+        ("Copy a cache's keys", "copy-a-caches-keys"),
         ("abcdefghi " * 9, "-".join(["abcdefghi"] * 4)),
     ],
 )

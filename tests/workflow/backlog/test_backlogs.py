@@ -71,7 +71,7 @@ def makers(flow):
     return sorted(re.search(r"Touch (\w+)", each.text)[1] for each in flow.requests("maker") if not each.turn)
 
 
-async def test_a_list_that_is_run_again_buys_only_what_an_answer_has_freed(real_flow):
+async def test_a_list_that_is_run_again_buys_only_what_an_answer_has_freed(real_flow, monkeypatch):
     real_flow.script(maker=make)
     tasks, client = [task("vague"), task("late", 1)], Client()
     runs = await asyncio.gather(*(client.backlog(tasks, repo=real_flow.repo, id=id) for id in "ab"))
@@ -81,7 +81,11 @@ async def test_a_list_that_is_run_again_buys_only_what_an_answer_has_freed(real_
     night = await client.get(first.id)
     with pytest.raises(LoopwrightError, match="give that task's id"):
         await night.continue_("The blue one")
+    monkeypatch.setattr("loopwright.features.reports.io.inbox._LIVE_SECONDS", 0)
+    reports = Home().reports()
+    assert "asks a question" in str((await reports.inbox()).failed)
     answered = await (await client.get(first.tasks[0].id)).continue_("The blue one")
+    assert "asks a question" not in str((await reports.inbox()).failed)
     again = await (await night.continue_()).result()  # It waits for the revision.
     assert again.succeeded and [each.earlier for each in again.tasks] == [True, False]
     assert again.tasks[0].id == answered.id and real_flow.show(again.tasks[1], "vague") == "vague"

@@ -25,9 +25,9 @@ async def test_each_firing_reads_the_list_as_it_is_then(real_flow):
     assert (idle.status, idle.tasks) == ("completed", [])
 
     git(real_flow.repo, "switch", "-q", "main")
-    todo.write_text("- [ ] One (after: Nothing)\n")
+    todo.write_text("- [ ] One (after: Zebra)\n")
     async with owner() as client:
         assert "is stuck" not in (await client.get("")).text
         assert (await routine.fire()).status == "error"
         inbox = (await client.get("")).text
-    assert "1 routine is stuck" in inbox and "Nothing" in inbox.partition("started no run")[2]
+    assert "1 routine is stuck" in inbox and "Zebra" in inbox.partition("started no run")[2]

@@ -27,7 +27,8 @@ def actions_for(run: Report, is_part: bool) -> list[str]:
         return []
     if run.kind == "backlog" and run.has_begun:
         lands = ["land"] * any(task.can_land and not task.holds_discarded for task in run.tasks)
-        return lands if run.succeeded else [*lands, "again", "discard"]
+        again = ["again"] * any(task.starts_again or task.unpublished for task in run.tasks)
+        return [*lands, *again, *["discard"] * (not run.succeeded)]
     if run.status == "verified" and run.fate == "open":
         lands = ["land"] * (run.kind != "verify")
         return [*lands, *["pull_request"] * (not pull_request_of(run)), "send_back", "discard"]

@@ -21,7 +21,7 @@ def task_name(number: int) -> str:
 def branch_for(title: str, number: int) -> str:
     """Name a branch by the first whole words of the title."""
     name = ""
-    for word in re.findall(r"\w+", mask(title).lower()):
+    for word in re.findall(r"\w+", re.sub("['’]", "", mask(title).lower())):
         if len(name) + len(word) > _LONGEST_BRANCH:
             break
         name += f"{word}-"

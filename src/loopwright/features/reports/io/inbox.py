@@ -26,7 +26,7 @@ from loopwright.features.reports.logic.inbox import (
     why_stuck,
 )
 
-_LIVE_SECONDS = 3  # A live run's cost and hindrances change without a change to its row.
+_LIVE_SECONDS = 3  # A live run's cost, and a backlog's tasks, change without a change to its row.
 MOST_LOOKS = 4
 
 
@@ -108,8 +108,8 @@ class InboxReader:
         item = item_of(run, root, entry.standing, has_goals_to_land=bool(left))
         if entry.standing == "ready" and (discarded := discarded_under(tx, entry.key)):
             item.can_land, item.detail = False, holding(discarded)  # The page ticks whatever can land.
-        is_live = not run.ended or any(each.is_live for each in run.following)
-        self._items[entry.key] = entry, time.monotonic() + (_LIVE_SECONDS if is_live else float("inf")), item
+        changes = not run.ended or run.tasks or any(each.is_live for each in run.following)
+        self._items[entry.key] = entry, time.monotonic() + (_LIVE_SECONDS if changes else float("inf")), item
         return item
 
 
