@@ -25,6 +25,7 @@ from loopwright.client.home import Home
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.features.ui.gateway.access import Access
 from loopwright.features.ui.gateway.app import make_app
+from loopwright.features.ui.gateway.views import _inbox_page
 from loopwright.testing import Reply, Request, StandIn, by_turn, call, roles
 
 DAY = 86400
@@ -59,7 +60,8 @@ async def inbox(_model: Model, arguments: argparse.Namespace, results: Results) 
                 await _decide(world)
             few, some, many = (_store(world, case, n) for n in (FEW, arguments.digested, arguments.stored))
             await _time_pages(case, {FEW: few, arguments.stored: many}, arguments.command_repeats, results)
-            pages.append(_ratio(results, "page_ms", f"inbox, {case}", arguments.stored))
+            for measure in ("first_page_ms", "page_ms"):
+                pages.append(_ratio(results, measure, f"inbox, {case}", arguments.stored))
             commands = [
                 Command(f"digest, {case}, {runs} runs", [LOOPWRIGHT, "digest"], home, "Verified")
                 for runs, home in ((FEW, few), (arguments.digested, some))
@@ -134,14 +136,12 @@ async def _browser(home: Path) -> AsyncIterator[httpx2.AsyncClient]:
 
 async def _time_pages(case: Case, homes: dict[int, Path], repeats: int, results: Results) -> None:
     shows = "Start a backlog" if case.is_merged else "Ready to merge"
-    async with contextlib.AsyncExitStack() as stack:
-        browsers = [(runs, await stack.enter_async_context(_browser(home))) for runs, home in homes.items()]
-        for runs, http in browsers:
-            results.add(f"inbox, {case}, {runs} runs", first_page_ms=await _load(http, shows))
-        for repeat in range(repeats):
-            for runs, http in rotated(browsers, repeat):
-                times = [await _load(http, shows) for _ in range(_LOADS)]
-                results.add(f"inbox, {case}, {runs} runs", page_ms=sum(times) / _LOADS)
+    for repeat in range(repeats):
+        for runs, home in rotated(list(homes.items()), repeat):
+            _inbox_page.cache_clear()  # Every server in this process shares it.
+            async with _browser(home) as http:
+                first, *later = [await _load(http, shows) for _ in range(1 + _LOADS)]
+            results.add(f"inbox, {case}, {runs} runs", first_page_ms=first, page_ms=sum(later) / _LOADS)
 
 
 async def _load(http: httpx2.AsyncClient, shows: str) -> float:

@@ -37,7 +37,7 @@ class Reports:
         self._inbox = InboxReader(session.store, session.settings.home)
 
     async def inbox(self, repo: str | None = None, limit: int = 30) -> Inbox:
-        """Return what needs the owner, with up to `limit` items in each section."""
+        """Return what needs the owner, with up to `limit` results, and a third as many in other sections."""
         session, found = self._session, Inbox()
         if await session.store.exists():
             is_exact = repo and repo in await session.store.read(known_repos)  # This spares a call of git.

@@ -1,6 +1,7 @@
 """Reads the inbox. A page asks every second, so whatever has not changed is not read again."""
 
 import asyncio
+import math
 import time
 from collections import defaultdict
 from datetime import UTC, datetime
@@ -42,10 +43,10 @@ class InboxReader:
     async def read(self, repos: list[str] | None, limit: int) -> Inbox:
         async with self._turn:
             for _ in range(MOST_LOOKS):  # A merged result makes room for one that has had no look yet.
-                inbox, shown = await self._store.read(self._read, repos, limit)
-                if not await self._look(shown):
-                    return inbox
-            return (await self._store.read(self._read, repos, limit))[0]
+                shown = await self._store.read(_shown, repos, limit)
+                if not await self._look([entry for section in shown.values() for entry in section]):
+                    break
+            return await self._store.read(self._read, repos, limit)
 
     async def _look(self, shown: list[Entry]) -> bool:
         """Ask git about the results that are new here, or whose repository has moved. Tell if any was."""
@@ -68,7 +69,7 @@ class InboxReader:
             self._watches[repo] = RefsWatch(folder)
         return [repo for repo in repos if self._watches[repo].has_moved()]
 
-    def _read(self, tx: Tx, repos: list[str] | None, limit: int) -> tuple[Inbox, list[Entry]]:
+    def _read(self, tx: Tx, repos: list[str] | None, limit: int) -> Inbox:
         known, today = known_repos(tx), datetime.now().astimezone().date()
         inbox = Inbox(
             repos=known,
@@ -79,14 +80,11 @@ class InboxReader:
             stuck_routines=_stuck_routines(tx, repos),
             spent_today_usd=to_dollars(tx.ledger.account(today.isoformat()).spent),
         )
-        shown: list[Entry] = []
-        for need in NEEDS:
-            among = _selection(need, repos)
-            found = entries(tx, need, among, limit)
-            total = self._total(tx, need, among, found) if len(found) == limit else len(found)
+        for need, found in _shown(tx, repos, limit).items():
+            is_full = len(found) == _room(need, limit)
+            total = self._total(tx, need, _selection(need, repos), found) if is_full else len(found)
             setattr(inbox, need, Section(items=[self._item(tx, each) for each in found], total=total))
-            shown += found
-        return inbox, shown
+        return inbox
 
     def _total(self, tx: Tx, need: Need, among: Selection, shown: list[Entry]) -> int:
         """Only a change to a run that is not shown can leave a total behind, and only for a moment."""
@@ -111,6 +109,15 @@ class InboxReader:
         changes = not run.ended or run.tasks or any(each.is_live for each in run.following)
         self._items[entry.key] = entry, time.monotonic() + (_LIVE_SECONDS if changes else float("inf")), item
         return item
+
+
+def _shown(tx: Tx, repos: list[str] | None, limit: int) -> dict[Need, list[Entry]]:
+    return {need: entries(tx, need, _selection(need, repos), _room(need, limit)) for need in NEEDS}
+
+
+def _room(need: Need, limit: int) -> int:
+    """Results are landed together. The others are dealt with one by one, and the page fills up again."""
+    return limit if need == "ready" else math.ceil(limit / 3)
 
 
 def _stuck_routines(tx: Tx, repos: list[str] | None) -> dict[str, str]:
