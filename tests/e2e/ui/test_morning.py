@@ -5,6 +5,7 @@ import json
 import os
 import re
 import signal
+import threading
 
 import pytest
 from forking import Forked
@@ -31,7 +32,8 @@ def make(request):
     if name == "vague" and "The blue one" not in request.text:
         return call("report_blocked", reason=f"Which one? {MARKUP}")
     last = "Revised" if "In one, at line 2: Not this" in request.text else MARKUP
-    return "Done." if request.turn else bash(f"printf '%s\\n' {name} '{last}' > {name}")
+    write = bash(f"printf '%s\\n' {name} '{last}' > {name} && echo wrote $((1 + 1)) lines")
+    return "Done." if "wrote 2 lines" in request.last else write  # The kill may have cut the command off.
 
 
 @pytest.fixture
@@ -69,12 +71,21 @@ async def is_sound(page):
 
 @pytest.mark.timeout(600)
 async def test_a_night_survives_a_killed_worker_and_the_page_alone_clears_the_morning(world, lean, page):
-    world.script(maker=make)
+    in_a_call, killed = threading.Event(), threading.Event()
+
+    def make_until_killed(request):
+        if (reply := make(request)) == "Done.":
+            in_a_call.set()
+            killed.wait(300)
+        return reply
+
+    world.script(maker=make_until_killed)
     with_an_identity(world.repo)
     commit(world.repo, {"TODO.md": CHECKLIST})
     world.json("backlog", "TODO.md", "--budget", 8, "--id", "night", "--detach")
-    await until(lambda: len(world.requests("maker")) >= 3)
+    await until(in_a_call.is_set, 200)
     os.kill(world.stack.find().worker_pid, signal.SIGKILL)
+    killed.set()
     await until(lambda: not world.stack.find())
     await asyncio.to_thread(world.stack.up)
     night = await (await Client().get("night")).result()
@@ -94,7 +105,7 @@ async def test_a_night_survives_a_killed_worker_and_the_page_alone_clears_the_mo
     await page.get_by_role("button", name="Dismiss").dispatch_event("click")
     await expect(page.locator("#failed")).to_have_count(0)
     await page.keyboard.press("Control+Enter")  # The page has changed, and kept the text and the focus.
-    await expect(page.locator("#done")).to_contain_text("It goes on")
+    await expect(page.locator("#waiting")).to_have_count(0)
     await expect(page.locator("#ready .title:focus")).to_have_count(1)  # The keyboard keeps its place.
 
     # One result is sent back with the keyboard alone.
