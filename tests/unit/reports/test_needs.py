@@ -248,7 +248,7 @@ async def test_what_is_read_and_printed_is_bounded_and_the_rest_is_counted(store
         with mock.patch("subprocess.Popen", side_effect=AssertionError("Nothing has moved.")):
             repeated = await statements(reports.inbox(limit=3))
         counts.append((repeated, await statements(reports.digest(limit=4))))
-    assert counts[0] == counts[1] and counts[0][0] < 20
+    assert counts[0] == counts[1] and counts[0][0] < 15
     assert (await reports.inbox(limit=3)).failed.total == 14
 
     digest = await reports.digest(limit=20)

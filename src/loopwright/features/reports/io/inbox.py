@@ -42,11 +42,12 @@ class InboxReader:
 
     async def read(self, repos: list[str] | None, limit: int) -> Inbox:
         async with self._turn:
+            shown = await self._store.read(_shown, repos, limit)
             for _ in range(MOST_LOOKS):  # A merged result makes room for one that has had no look yet.
-                shown = await self._store.read(_shown, repos, limit)
                 if not await self._look([entry for section in shown.values() for entry in section]):
                     break
-            return await self._store.read(self._read, repos, limit)
+                shown = await self._store.read(_shown, repos, limit)
+            return await self._store.read(self._read, repos, limit, shown)
 
     async def _look(self, shown: list[Entry]) -> bool:
         """Ask git about the results that are new here, or whose repository has moved. Tell if any was."""
@@ -69,7 +70,7 @@ class InboxReader:
             self._watches[repo] = RefsWatch(folder)
         return [repo for repo in repos if self._watches[repo].has_moved()]
 
-    def _read(self, tx: Tx, repos: list[str] | None, limit: int) -> Inbox:
+    def _read(self, tx: Tx, repos: list[str] | None, limit: int, shown: dict[Need, list[Entry]]) -> Inbox:
         known, today = known_repos(tx), datetime.now().astimezone().date()
         inbox = Inbox(
             repos=known,
@@ -80,7 +81,7 @@ class InboxReader:
             stuck_routines=_stuck_routines(tx, repos),
             spent_today_usd=to_dollars(tx.ledger.account(today.isoformat()).spent),
         )
-        for need, found in _shown(tx, repos, limit).items():
+        for need, found in shown.items():
             is_full = len(found) == _room(need, limit)
             total = self._total(tx, need, _selection(need, repos), found) if is_full else len(found)
             setattr(inbox, need, Section(items=[self._item(tx, each) for each in found], total=total))
