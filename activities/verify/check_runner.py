@@ -4,6 +4,7 @@ from loopwright.activities.runtime.effects import Effects, Recorder
 from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.git.worktrees import Worktrees
 from loopwright.adapters.host.differences import obstacles_of
+from loopwright.adapters.host.progress import Shown
 from loopwright.adapters.sandbox.grants import secrets_of
 from loopwright.adapters.store.database import Store, Tx
 from loopwright.adapters.test_reports.running import CheckRun, run_check
@@ -36,7 +37,10 @@ class CheckRunner:
         site = spec.site if checking.original or checking.without_change else spec.site.for_checks()
 
         async def job(interrupted: bool) -> Recorder[schema.CheckOutput]:
-            run, rewrote = await self._with_room(spec, site, workspace, wrapped, interrupted)
+            async with self._worktrees.progress.showing(
+                workspace.run, wrapped.check, label=_label(checking), number=rerun + 1, until=wrapped.marker
+            ) as shown:
+                run, rewrote = await self._with_room(spec, site, workspace, wrapped, interrupted, shown)
             tests = run.tests
             allowed = await self._exempt(spec, checking, name, tests)
             obstacles: list[Obstacle] = []
@@ -77,6 +81,7 @@ class CheckRunner:
         workspace: Workspace,
         wrapped: WrappedCheck,
         interrupted: bool,
+        shown: Shown,
     ) -> tuple[CheckRun, list[str]]:
         """Run the check, and put back what it rewrote.
 
@@ -90,7 +95,7 @@ class CheckRunner:
                 await self._worktrees.restore(site, workspace)
             run = await run_check(
                 wrapped,
-                lambda script: self._worktrees.run(site, workspace, script, timeout),
+                lambda script: self._worktrees.run(site, workspace, script, timeout, watch=shown),
                 secrets_of(site),
             )
             if run.ran.no_room and run.ran.lacked_room and not run.ran.no_room.is_cause:
@@ -101,6 +106,14 @@ class CheckRunner:
                 raise
             ran = CommandResult(exit_code=1, output=f"[{no_room}]\n", seconds=0, no_room=no_room)
             return CheckRun(wrapped.check, ran, wrapped.unwrap(ran.output, {})), []
+
+
+def _label(checking: schema.CheckContext) -> str:
+    if checking.original:
+        return "with the base's tests"
+    if checking.without_change:
+        return "with the base's code"
+    return "at the base" if checking.baseline else ""
 
 
 def _aims(spec: Spec) -> str:

@@ -19,6 +19,7 @@ from loopwright.adapters.git.setups import Setups
 from loopwright.adapters.git.worktree import Worktree
 from loopwright.adapters.host.disk import disk_guard
 from loopwright.adapters.host.files import delete
+from loopwright.adapters.host.progress import Progress
 from loopwright.adapters.sandbox.commands import run_command
 from loopwright.adapters.sandbox.contract import (
     Handler,
@@ -26,6 +27,7 @@ from loopwright.adapters.sandbox.contract import (
     Mount,
     Sandbox,
     Sandboxes,
+    Watch,
     WorktreeFolders,
 )
 from loopwright.adapters.sandbox.grants import secrets_of
@@ -62,6 +64,7 @@ class Worktrees:
         """Without a `store`, there are no installs. `say` is told of dependencies as they are set up."""
         self._home, self._mirrors, self._sandboxes, self._store = home.resolve(), mirrors, sandboxes, store
         self._disk = disk_guard(home)
+        self.progress = Progress(store)
         self._layers = Layers(self._home, self._build)
         self._setups = Setups(self._layers, mirrors, store, say)
 
@@ -74,11 +77,12 @@ class Worktrees:
         extra: Iterable[Mount] = (),
         served: Mapping[int, Handler] | None = None,
         expiry: asyncio.Future[None] | None = None,
+        watch: Watch | None = None,
     ) -> CommandResult:
         if "\0" in command:
             return CommandResult(exit_code=2, output="A command cannot contain a NUL character.", seconds=0)
         sandbox, launch = await self.enter(site, workspace, extra, command)
-        launch = replace(launch, served=served or {}, expiry=expiry)
+        launch = replace(launch, served=served or {}, expiry=expiry, watch=watch)
         result = await run_command(site, sandbox, launch, command, timeout)
         await self._record_refusals(site, workspace.run, result)
         if result.no_room and result.no_room.is_cause and self._store:  # Others that wait will name the run.
@@ -316,8 +320,9 @@ class Worktrees:
             added = worktree.added_files(mirror, wrapper)
             return Layer(loans=added, changed=worktree.changed(mirror, wrapper))
 
-        launch = replace(await asyncio.to_thread(configure), disk=self._disk)
-        result = await run_command(online, sandbox, launch, command, site.setup_timeout)
+        async with self.progress.showing(run, command, kind="setup") as shown:
+            launch = replace(await asyncio.to_thread(configure), disk=self._disk, watch=shown)
+            result = await run_command(online, sandbox, launch, command, site.setup_timeout)
         if not installing:
             return result, Layer()
         await self._record_refusals(site, run, result)

@@ -20,7 +20,11 @@ async def run_command(
     if launch.disk:  # The output goes into the store.
         reserve, free = launch.disk.room()
         limit = min(limit, reserve.allowance(free).size)
+    if launch.watch:
+        launch.watch.started(secrets_of(site))
     done = await sandbox.run(launch, _SHELL, script, timeout, limit)
+    if launch.watch and not (done.timed_out or done.no_room):
+        launch.watch.ended(done.seconds)
     hidden = secrets_of(site)
 
     def masked(text: str) -> str:

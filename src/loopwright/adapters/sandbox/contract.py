@@ -53,6 +53,19 @@ class WorktreeFolders:
         return [each.path for each in self.dependencies if each.place == "tree"]
 
 
+class Watch(Protocol):
+    """Is told of a command as it runs. Each method must return at once."""
+
+    def started(self, secrets: Mapping[str, str]) -> None:
+        """The command starts now, and its output may hold these values."""
+
+    def printed(self, chunk: bytes) -> None:
+        """This is the next piece of its output, cut anywhere and not masked."""
+
+    def ended(self, seconds: float) -> None:
+        """It ran to its end, and was not stopped."""
+
+
 @dataclass(frozen=True)
 class LaunchConfig:
     """How to start programs in one worktree."""
@@ -69,6 +82,7 @@ class LaunchConfig:
     """The proxy answers on these ports of the program's loopback by itself."""
     expiry: asyncio.Future[None] | None = None
     """Once this is done, the program has timed out. Unlike a cancellation, that keeps its output."""
+    watch: Watch | None = None
 
 
 @dataclass(frozen=True)

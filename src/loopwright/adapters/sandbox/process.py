@@ -14,7 +14,7 @@ from io import FileIO
 from typing import IO, Any
 
 from loopwright.adapters.sandbox import sweep
-from loopwright.adapters.sandbox.contract import OUTPUT_LIMIT, LaunchConfig, ProcessResult
+from loopwright.adapters.sandbox.contract import OUTPUT_LIMIT, LaunchConfig, ProcessResult, Watch
 from loopwright.adapters.sandbox.disk_watch import DiskWatch
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.verify.output import without_escapes
@@ -44,11 +44,13 @@ _GRACE_SECONDS = 2
 class CappedOutput:
     """Keeps the start and the end of a program's output, within a fixed size."""
 
-    def __init__(self, limit: int) -> None:
-        self._limit, self._dropped = limit, 0
+    def __init__(self, limit: int, watch: Watch | None = None) -> None:
+        self._limit, self._dropped, self._watch = limit, 0, watch
         self._head, self._tail = bytearray(), bytearray()
 
     def add(self, chunk: bytes) -> None:
+        if self._watch:  # What comes before the mark is the sandbox's own.
+            self._watch.printed(chunk if _STARTED in self._head else chunk.partition(_STARTED)[2])
         room = self._limit // 2 - len(self._head)
         self._head += chunk[:room]
         self._tail += chunk[room:]
@@ -75,7 +77,7 @@ async def supervise(
     attach: Callable[[FileIO], Awaitable[None]] | None = None,
 ) -> ProcessResult:
     """`attach` is given what bubblewrap says of the new sandbox, and the program waits until it returns."""
-    output, marker, began = CappedOutput(limit), uuid.uuid4().hex, time.monotonic()
+    output, marker, began = CappedOutput(limit, launch.watch), uuid.uuid4().hex, time.monotonic()
     loop = asyncio.get_running_loop()
     with contextlib.ExitStack() as stack:
         source = stack.enter_context(await asyncio.to_thread(_as_file, stdin))

@@ -281,6 +281,26 @@ evidence_standings = Table(
     Column("held_at", Double),
 )
 
+progress = Table(
+    "progress",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("run", Text, nullable=False, index=True),
+    Column("since", Double, nullable=False),
+    Column("seen", Double, nullable=False),
+    Column("shown", Text, nullable=False),
+)
+
+durations = Table(
+    "durations",
+    metadata,
+    Column("repo", Text, primary_key=True),
+    Column("command", Text, primary_key=True),  # This is a digest.
+    Column("label", Text, primary_key=True),
+    Column("seconds", Double, nullable=False),
+    Column("at", Double, nullable=False, index=True),
+)
+
 routines = Table(
     "routines", metadata, Column("name", Text, primary_key=True), Column("applied", Text, nullable=False)
 )

@@ -10,6 +10,7 @@ from sqlalchemy import bindparam, func, select
 from loopwright.adapters.host.kinds import run_kind
 from loopwright.adapters.store.attempts import attempts_of
 from loopwright.adapters.store.fates import fill_fate, verified_goals
+from loopwright.adapters.store.progress import under_way
 from loopwright.adapters.store.results import with_verified_goals
 from loopwright.adapters.store.schema import accounts, events, runs
 from loopwright.domain.common.base import format_duration
@@ -85,6 +86,8 @@ def status_of(tx: Tx, row: Any) -> RunStatus:
         status.reason = with_verified_goals(status, verified_goals(tx, key))
     if status.status == "running":
         status.reason, status.activity = _hindrance(tx, key, row.root), row.activity
+    if not status.ended:
+        status.commands = under_way(tx, key)
     if status.ended and (unsaved := tx.results.get(key, UnsavedWork)):
         status.unsaved = unsaved.reason
     fixes = spec.request.fired.open_fixes if spec.request.fired and status.succeeded else []

@@ -11,6 +11,7 @@ from loopwright.domain.common.text import dollars, one_line
 from loopwright.domain.llm.models import Usage
 from loopwright.domain.runs.fates import Fate
 from loopwright.domain.runs.options import Limits
+from loopwright.domain.runs.progress import RunningCommand
 from loopwright.domain.verify.guard.report import GuardReport
 from loopwright.domain.verify.proof.report import Proof
 from loopwright.domain.verify.verdicts import CriterionResult
@@ -176,6 +177,8 @@ class RunStatus(Record):
     """Why the work of an ended run is not on its branch yet. Its host keeps trying."""
     activity: str = ""
     """The latest tool call."""
+    commands: list[RunningCommand] = []
+    """The checks, installs and slow commands that are under way, with those of a root's parts."""
     ui: str | None = None
     """Its page in Temporal's UI, while the server runs. The client fills it in."""
     script: str | None = None

@@ -30,6 +30,7 @@ def upgrade() -> None:
     op.create_index("ix_events_kind", "events", ["kind", "at"])
     op.add_column("memory_changes", sa.Column("learned", sa.Double()))
     op.create_index("ix_memory_changes_state", "memory_changes", ["state", "learned", "repo"])
+    _add_progress_tables()
     _add_standings()
     _add_evidence_tables()
     _mark_untrusted_runs()
@@ -41,6 +42,25 @@ def upgrade() -> None:
     messages = sa.table("messages", sa.column("content", sa.Text()), sa.column("calls_tools", sa.Boolean()))
     has_a_call = messages.c.content.contains('"type": "tool_use"', autoescape=True)
     op.execute(messages.update().where(has_a_call).values(calls_tools=True))
+
+
+def _add_progress_tables() -> None:
+    op.create_table(
+        "progress",
+        sa.Column("key", sa.Text(), primary_key=True),
+        sa.Column("run", sa.Text(), nullable=False, index=True),
+        sa.Column("since", sa.Double(), nullable=False),
+        sa.Column("seen", sa.Double(), nullable=False),
+        sa.Column("shown", sa.Text(), nullable=False),
+    )
+    op.create_table(
+        "durations",
+        sa.Column("repo", sa.Text(), primary_key=True),
+        sa.Column("command", sa.Text(), primary_key=True),
+        sa.Column("label", sa.Text(), primary_key=True),
+        sa.Column("seconds", sa.Double(), nullable=False),
+        sa.Column("at", sa.Double(), nullable=False, index=True),
+    )
 
 
 def _add_standings() -> None:
