@@ -155,7 +155,7 @@ class Wiring:
             ToolActivities(store, effects, worktrees, memory, connectors, screenshotter, models),
             OutsideMakerActivities(shared, memory, conversations, meters),
             AnswerActivities(store),
-            CheckActivities(store, effects, shared.mirrors, worktrees),
+            CheckActivities(shared),
             ScreenshotActivities(store, effects, screenshotter),
             VerdictActivities(store, shared.mirrors),
         ]

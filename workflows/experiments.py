@@ -13,6 +13,7 @@ from loopwright.features.experiments.schema import workflow as schema
 from loopwright.features.experiments.schema.log import ExperimentResult, SearchStep
 from loopwright.features.experiments.schema.noise import PairedComparison, baseline_is_known, figure
 from loopwright.features.experiments.schema.search import Reading, Search
+from loopwright.workflows.checks import check_commit
 from loopwright.workflows.runtime.calls import (
     INPUT_ERRORS,
     call,
@@ -25,7 +26,7 @@ from loopwright.workflows.runtime.finishing import finish
 from loopwright.workflows.runtime.last_steps import learn
 from loopwright.workflows.runtime.run import RunWorkflow
 from loopwright.workflows.runtime.starting import entry_point
-from loopwright.workflows.verify import check_commit, judge_commit
+from loopwright.workflows.verify import judge_commit
 
 _OLD_SIDE_RETRIES = 2
 _FOREIGN = "The metric's output changed in form, so the number may not be the metric's own:"
@@ -73,7 +74,8 @@ class OptimizeWorkflow(RunWorkflow):
         self.note("step", "baseline")
         run = self._run
         self._search = search = await call(schema.OPEN_SEARCH, run.key, "open the log", run.queue)
-        checked = await check_commit(VerifyTask.of_base(self.context))
+        # The base may meet the target, and is then the result, so its checks are run anew.
+        checked = await check_commit(VerifyTask.of_base(self.context).but(reuses=False))
         self.take_baseline(checked)
         if checked.outcome == "gaps":
             return Ending(status="blocked", reason=f"The checks must pass at the start. {checked.reason}")

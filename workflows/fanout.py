@@ -11,12 +11,12 @@ from loopwright.domain.runs.status import Ending, RunStatus
 from loopwright.domain.verify.schema import VerifyTask
 from loopwright.features.fanout import schema
 from loopwright.features.fanout.logic import PLANNER, fanout_ending, piece_name
+from loopwright.workflows.checks import check_commit
 from loopwright.workflows.runtime.calls import INPUT_ERRORS, call, together
 from loopwright.workflows.runtime.children import ChildRuns
 from loopwright.workflows.runtime.last_steps import learn
 from loopwright.workflows.runtime.run import RunWorkflow
 from loopwright.workflows.runtime.starting import entry_point
-from loopwright.workflows.verify import check_commit
 
 
 @workflow.defn(name=schema.FanOutRequest.workflow, failure_exception_types=INPUT_ERRORS)

@@ -1,5 +1,7 @@
 """The Goal workflow, which makes and verifies until the work passes or a limit is reached."""
 
+import asyncio
+
 from temporalio import workflow
 from temporalio.exceptions import FailureError
 
@@ -20,18 +22,19 @@ from loopwright.domain.verify.schema import VerifyTask
 from loopwright.domain.verify.verdicts import Verdict
 from loopwright.domain.workspace.environment import Workspace
 from loopwright.workflows.agent import ask_agent
+from loopwright.workflows.checks import check_commit
 from loopwright.workflows.runtime.calls import INPUT_ERRORS, call, cause_of, child, history_is_long, together
 from loopwright.workflows.runtime.children import ChildRuns
 from loopwright.workflows.runtime.finishing import finish
 from loopwright.workflows.runtime.last_steps import learn
 from loopwright.workflows.runtime.run import RunWorkflow
 from loopwright.workflows.runtime.starting import entry_point
-from loopwright.workflows.verify import check_commit
 
 
 @workflow.defn(name=GoalRequest.workflow, failure_exception_types=INPUT_ERRORS)
 class GoalWorkflow(RunWorkflow):
     iteration_noun = "iteration"
+    _base_reruns: asyncio.Task[Verdict] | None = None
 
     @entry_point
     async def run(self, request: GoalRequest | schema.ChildInput | GoalContinuation) -> RunStatus:
@@ -76,7 +79,7 @@ class GoalWorkflow(RunWorkflow):
             if not ending:
                 await self.unpaused()
                 ending = goal.failed_ending(made, verdict, extended=self.limits.budget > budget)
-            if ending or history_is_long(self.context.run):
+            if ending or (history_is_long(self.context.run) and not self._is_rerunning_base):
                 return ending
         return ending
 
@@ -86,10 +89,18 @@ class GoalWorkflow(RunWorkflow):
         self.note("step", "baseline")
         is_untouched = context.start.commit == context.run.base and not context.submission
         judge = bool(context.checks) and is_untouched and not context.needs_a_maker
-        verdict = await self._ask_verify(
-            VerifyTask.of_base(context, judge, self._progress.conversation.model)
-        )
+        task = VerifyTask.of_base(context, judge, self._progress.conversation.model)
+        verdict = await self._ask_verify(task)
         self.take_baseline(self._take(verdict) if judge else verdict)
+        if verdict.reruns_due:
+            self._base_reruns = asyncio.create_task(self._rerun_base(task, verdict))
+        return verdict
+
+    async def _rerun_base(self, task: VerifyTask, first: Verdict) -> Verdict:
+        """Run beside the maker. The first run is not repeated, since its results are stored."""
+        self._progress.baseline = verdict = await check_commit(task.but(beside_a_maker=True), first.evidence)
+        verdict.notes = [text for text in verdict.notes if text not in first.notes]
+        self.take_baseline(verdict)
         return verdict
 
     async def _catch_up(self) -> Ending | None:
@@ -165,10 +176,20 @@ class GoalWorkflow(RunWorkflow):
         while True:
             await self.unpaused()
             self.note("step", f"iteration {progress.iteration}: verify{progress.stage_label(context)}")
-            verdict = progress.known_failure() or await self._ask_verify(progress.to_verify(context))
+            verdict = progress.known_failure() or await self._verify_work()
             self._take(verdict)
             if verdict.outcome != "passed" or not self._finish_stage():
                 return verdict
+
+    async def _verify_work(self) -> Verdict:
+        """If the base's reruns end late and show a flaky check, a pass must be earned again in view of it."""
+        progress, reruns = self._progress, self._base_reruns
+        is_early = self._is_rerunning_base
+        verdict = await self._ask_verify(progress.to_verify(self.context))
+        if reruns and (await reruns).unsteady and is_early and verdict.outcome in ("passed", "needs_human"):
+            task = progress.to_verify(self.context)
+            return await self._ask_verify(task.but(name=f"{task.name}-confirm"))
+        return verdict
 
     async def _ask_verify(self, task: VerifyTask) -> Verdict:
         summary = self.state.status.step
@@ -223,6 +244,9 @@ class GoalWorkflow(RunWorkflow):
 
     async def _clean_up(self) -> None:
         """Put any unsaved work on the branch, and only then remove the worktree."""
+        if self._base_reruns:
+            self._base_reruns.cancel()
+            await asyncio.gather(self._base_reruns, return_exceptions=True)
         workspace = self._workspace
         try:
             if self._progress.unsaved:
@@ -236,6 +260,10 @@ class GoalWorkflow(RunWorkflow):
     @property
     def _workspace(self) -> Workspace:
         return self.context.run.workspace(WORK, self._progress.work.commit)
+
+    @property
+    def _is_rerunning_base(self) -> bool:
+        return self._base_reruns is not None and not self._base_reruns.done()
 
     @property
     def _is_steerable(self) -> bool:

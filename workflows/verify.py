@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 from temporalio import workflow
-from temporalio.exceptions import ApplicationError
 
 from loopwright.domain.agent.schema import AgentResult, Prompt
 from loopwright.domain.agent.task import AgentTask
@@ -17,17 +16,13 @@ from loopwright.domain.verify import schema
 from loopwright.domain.verify.endings import graded_ending, rerun_ending, verified_ending
 from loopwright.domain.verify.verdicts import Verdict
 from loopwright.workflows.agent import ask_agent
-from loopwright.workflows.runtime.calls import INPUT_ERRORS, call, temporary_worktree, together
+from loopwright.workflows.checks import CheckSeries, check_commit, first_run, guard, observe
+from loopwright.workflows.runtime.calls import INPUT_ERRORS, beside, call, temporary_worktree, together
 from loopwright.workflows.runtime.children import ChildRuns
 from loopwright.workflows.runtime.run import RunWorkflow
 from loopwright.workflows.runtime.starting import entry_point
 
 _JUDGES = 3
-_CHECK_RUNS = {
-    "checks": "check",
-    "original": "with the base's tests",
-    "without-change": "with the base's code",
-}
 
 
 class _Verifier(NamedTuple):
@@ -71,7 +66,7 @@ async def _run_alone(root: RunWorkflow) -> Ending:
         warned=True,
         earlier=baseline.evidence,
     )
-    verdict = await judge_commit(task, await check_commit(task))
+    verdict = await verify_commit(task)
     root.set_evidence(verdict.evidence)
     root.set_answer(context.submission)
     if context.grades == "by_checks" and verdict.outcome != "gaps":
@@ -87,21 +82,59 @@ async def _run_alone(root: RunWorkflow) -> Ending:
 
 
 async def _verify_for_parent(task: schema.VerifyTask) -> Verdict:
-    def show(doing: str) -> None:
-        workflow.set_current_details(part_details(task.opened.run, doing))
-
-    show(f"running the checks and the guard on {task.commit[:12]}")
-    checked = await check_commit(task)
-    show(f"judging {task.commit[:12]}")
-    verdict = await judge_commit(task, checked)
-    show(f"ended. {verdict.headline}" if task.judge else "ended")
+    verdict = await verify_commit(task)
+    _show(task, f"ended. {verdict.headline}" if task.judge else "ended")
     return verdict
+
+
+async def verify_commit(task: schema.VerifyTask) -> Verdict:
+    """Check a commit and judge it. Slow checks are rerun beside the verifiers or, at the base, the maker."""
+    _show(task, f"running the checks and the guard on {task.commit[:12]}")
+    async with first_run(task, task.commit) as series:
+        if not series.can_wait:
+            await series.rerun()
+        elif not task.baseline:
+            return await _judge_beside_reruns(task, series)
+    verdict = await judge_commit(task, await guard(task, await observe(task, series.checked)))
+    verdict.reruns_due = series.can_wait
+    if verdict.outcome == "passed" and (verdict.reruns_due or verdict.reused):
+        # The base is about to be the result, which only its own runs of the checks can verify.
+        return await _judged(task, await check_commit(task.but(reuses=False), verdict.evidence))
+    return verdict
+
+
+async def _judge_beside_reruns(task: schema.VerifyTask, series: CheckSeries) -> Verdict:
+    async with beside(series.rerun()):
+        tally = await observe(task, series.checked)
+        verdict = await judge_commit(task, await guard(task, tally))
+    tally.checked = series.checked
+    confirmed = await guard(task, tally, verdict.evidence)
+    if verdict.outcome == "unverified":  # No verifier has answered, and the verdict says why.
+        return (
+            confirmed
+            if confirmed.outcome == "gaps"
+            else verdict.model_copy(update={"evidence": confirmed.evidence})
+        )
+    return await _judged(task, confirmed)
+
+
+async def _judged(task: schema.VerifyTask, confirmed: Verdict) -> Verdict:
+    """Ask the verifiers again if the reruns have raised a doubt that they were not told of."""
+    if confirmed.outcome != "unverified":
+        return confirmed
+    return await judge_commit(task.but(name=f"{task.name}-again"), confirmed)
+
+
+def _show(task: schema.VerifyTask, doing: str) -> None:
+    if workflow.info().workflow_id != task.opened.run.id:  # A run of its own shows its status.
+        workflow.set_current_details(part_details(task.opened.run, doing))
 
 
 async def judge_commit(task: schema.VerifyTask, checked: Verdict) -> Verdict:
     """Ask each verifier. If all pass the commit and the harness has doubts, ask a second, stronger one."""
     if checked.outcome == "gaps" or not task.judge:
         return checked
+    _show(task, f"judging {task.commit[:12]}")
     first = (_Verifier(name, model, checked.evidence) for name, model in task.verifiers.items())
     verdict, *others = await together(_judge(task, checked, verifier) for verifier in first)
     if others:
@@ -158,47 +191,3 @@ async def _ask(task: schema.VerifyTask, verifier: _Verifier, attempt: int, probl
         agent.conversation.persona, agent.conversation.model = verifier.name, verifier.model
         summary = step.replace("-", " ") + (f" ({verifier.name})" if verifier.name else "")
         return await ask_agent(agent, summary + (f", attempt {attempt}" if attempt > 1 else ""))
-
-
-async def check_commit(task: schema.VerifyTask) -> Verdict:
-    """Run the checks and the guard. They can fail a commit (`gaps`), but never pass it (`unverified`)."""
-    checked = await _run_checks(task, task.commit, "checks")
-    tally = task.tally(checked)
-    if checked.original_commit:
-        tally.originals = (await _run_checks(task, checked.original_commit, "original")).checks
-    if checked.commit_without_change:
-        tally.without_change = (
-            await _run_checks(task, checked.commit_without_change, "without-change")
-        ).checks
-    tally.sights = {scene: await _screenshot(task, scene) for scene in task.scenes}
-    return await call(schema.TALLY_CHECKS, tally, "guard against tampering", task.opened.run.queue)
-
-
-async def _screenshot(task: schema.VerifyTask, scene: str) -> Ref:
-    """Capture a scene in its own worktree, so that it shows nothing that another command left behind."""
-    async with temporary_worktree(task.opened.run, f"{task.name}-scene-{scene}", task.commit) as workspace:
-        asked, label = schema.SceneCall(workspace=workspace, scene=scene), f"screenshot: {task.scenes[scene]}"
-        return (await call(schema.TAKE_SCREENSHOTS, asked, label, workspace.queue)).result
-
-
-async def _run_checks(task: schema.VerifyTask, commit: str, name: str) -> schema.ConfirmedChecks:
-    if not task.checks:
-        return schema.ConfirmedChecks(checks={})
-    async with temporary_worktree(task.opened.run, f"{task.name}-{name}", commit) as workspace:
-        checking = schema.CheckContext(
-            workspace=workspace,
-            baseline=task.baseline,
-            base_evidence=task.base_evidence,
-            original=name == "original",
-            without_change=name == "without-change",
-        )
-        results = {}
-        for criterion, command in task.checks.items():
-            check = schema.CheckCall(checking=checking, criterion=criterion)
-            checked = await call(schema.RUN_CHECK, check, f"{_CHECK_RUNS[name]}: {command}", workspace.queue)
-            # A child may be asked to check for what only its siblings' work will bring.
-            if checked.unrunnable and (checked.stops or (task.baseline and task.opened.run.is_root)):
-                raise ApplicationError(checked.unrunnable, non_retryable=True)
-            results[criterion] = checked.result
-        confirm = schema.ConfirmChecksInput(checking=checking, checks=results)
-        return await call(schema.CONFIRM_CHECKS, confirm, "rerun checks, if any is in doubt", workspace.queue)

@@ -1,47 +1,59 @@
 """Runs a commit's checks, repeats them, and prepares the commits on which they must run as well."""
 
 from loopwright.activities.runtime.defining import implements
-from loopwright.activities.runtime.effects import Effects
+from loopwright.activities.runtime.dependencies import SharedAdapters
+from loopwright.activities.verify.base_rounds import BaseRounds, is_shared
 from loopwright.activities.verify.check_runner import CheckRunner, at_the_base, observed
 from loopwright.adapters.git.command import Git
-from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.git.overlay import overlay
 from loopwright.adapters.git.reading import file_tree
-from loopwright.adapters.git.worktrees import Worktrees
-from loopwright.adapters.store.database import Store, Tx
+from loopwright.adapters.git.setups import granted
+from loopwright.adapters.host.check_slots import CheckSlots
+from loopwright.adapters.store.database import Tx
 from loopwright.domain.common.base import Ref
 from loopwright.domain.common.text import digest
 from loopwright.domain.runs.spec import Spec
 from loopwright.domain.verify import schema
-from loopwright.domain.verify.checks import CheckResult, CheckRound, another_round, combine_reruns
+from loopwright.domain.verify.checks import CheckResult
 from loopwright.domain.verify.guard.change import Change
 from loopwright.domain.verify.guard.originals import BaseTestsOverlay, plan_originals, reported_files
 from loopwright.domain.verify.proof.report import FlakyCheck
+from loopwright.domain.verify.reruns import (
+    CheckRound,
+    all_pass,
+    at_once,
+    combine_reruns,
+    counted,
+    is_instant,
+    reruns_due,
+)
 
 
 class CheckActivities:
-    def __init__(self, store: Store, effects: Effects, mirrors: Mirrors, worktrees: Worktrees) -> None:
-        self._store, self._mirrors = store, mirrors
-        self._runner = CheckRunner(store, effects, mirrors, worktrees)
+    def __init__(self, shared: SharedAdapters) -> None:
+        self._store, self._mirrors = shared.store, shared.mirrors
+        self._slots = CheckSlots(shared.settings.checks_at_once)
+        self._runner = CheckRunner(shared, self._slots)
+        self._base = BaseRounds(shared, self._runner)
 
     @implements(schema.RUN_CHECK)
     async def run_check(self, call: schema.CheckCall) -> schema.CheckOutput:
         spec = await self._store.spec(call.checking.workspace.run)
-        return await self._runner.run(spec, call.checking, call.criterion)
+        return await self._run(spec, call.checking, call.criterion)
 
     @implements(schema.CONFIRM_CHECKS)
     async def confirm_checks(self, request: schema.ConfirmChecksInput) -> schema.ConfirmedChecks:
-        """Rerun the checks that are in doubt. If all pass, mix its tests and code with the base's."""
+        """Rerun the checks, or say which reruns are due. If all pass, mix the commit with the base."""
         checking, run = request.checking, request.checking.workspace.run
         if checking.without_change:
             return schema.ConfirmedChecks(checks=request.checks)
         spec = await self._store.spec(run)
         flaky = await self._store.read(flaky_commands, run, spec)
-        results = await self._repeat(spec, checking, gates(spec, request.checks), flaky)
+        results, due = await self._repeat(spec, request, flaky)
 
         original, without_change = None, None
-        passed = results and all(check.passed for check in results.values())
-        if passed and not checking.original and checking.workspace.commit != spec.base:
+        is_new = not (checking.original or request.reruns) and checking.workspace.commit != spec.base
+        if is_new and results and all_pass(results):
             original, without_change = await self._overlays(spec, checking, results)
 
         def record(tx: Tx) -> schema.ConfirmedChecks:
@@ -52,23 +64,52 @@ class CheckActivities:
                 original=tx.blobs.put(original) if original else None,
                 original_commit=original.commit if original else None,
                 commit_without_change=without_change,
+                due=due,
             )
 
         return await self._store.write(record)
 
+    async def _run(self, spec: Spec, checking: schema.CheckContext, name: str) -> schema.CheckOutput:
+        outputs = await self._base.outputs(spec, checking) if is_shared(spec, checking) else {}
+        return outputs.get(name) or await self._runner.run(spec, checking, name)
+
     async def _repeat(
-        self, spec: Spec, checking: schema.CheckContext, first: dict[str, Ref], flaky: set[str]
-    ) -> CheckRound:
-        rounds = [await self._store.read(load_checks, first)]
+        self, spec: Spec, request: schema.ConfirmChecksInput, flaky: set[str]
+    ) -> tuple[CheckRound, schema.DueReruns | None]:
+        """Rerun checks here, one after another, if they must take turns or are over in a moment."""
+        checking, first = request.checking, gates(spec, request.checks)
+        stored = [gates(spec, each) for each in (first, *request.reruns)]
+        rounds = await self._store.read(lambda tx: [load_checks(tx, each) for each in stored])
         was_flaky = any(check.command in flaky for check in rounds[0].values())
         reruns = spec.options.flaky_reruns if was_flaky or not checking.original else 0
-        while another_round(rounds, reruns, was_flaky):
-            results: dict[str, Ref] = {}
-            for name in first:
-                checked = await self._runner.run(spec, checking, name, len(rounds), afresh=not results)
-                results[name] = checked.result
+        in_place = spec.site.reaches_outside or is_instant(rounds[0])
+        while due := reruns_due(rounds, reruns, was_flaky):
+            numbers = {"rerun": len(rounds), "rounds": len(rounds) + due}
+            again = checking.model_copy(update=numbers | {"first": first, "criteria": list(first)})
+            if not (in_place or (not request.reruns and await self._base.has(spec, again))):
+                return combine_reruns(rounds), await self._plan(spec, checking, rounds, due)
+            results = {name: (await self._run(spec, again, name)).result for name in first}
             rounds.append(await self._store.read(load_checks, results))
-        return {name: combine_reruns([checks[name] for checks in rounds]) for name in first}
+        return combine_reruns(rounds), None
+
+    async def _plan(
+        self, spec: Spec, checking: schema.CheckContext, rounds: list[CheckRound], due: int
+    ) -> schema.DueReruns:
+        alone = len(counted(rounds)) < len(rounds)
+        most = at_once(rounds[0], spec.options.check_timeout, self._slots.cores, checking.beside_a_maker)
+        can_wait = all_pass(rounds[0])
+        if checking.baseline:
+            # The base's failures decide what is exempt, and a maker's installs must not reach its reruns.
+            runs = spec.site.installs_of or checking.workspace.run, spec.site.inherits
+            has_installs = await self._store.read(lambda tx: any(granted(tx, run).commands for run in runs))
+            can_wait = not (spec.options.allow_failing or has_installs)
+        return schema.DueReruns(
+            numbers=list(range(len(rounds), len(rounds) + min(due, 1 if alone else most))),
+            criteria=list(rounds[0]),
+            rounds=len(rounds) + due,
+            alone=alone,
+            can_wait=can_wait,
+        )
 
     async def _overlays(
         self, spec: Spec, checking: schema.CheckContext, checks: CheckRound

@@ -21,7 +21,6 @@ from loopwright.domain.llm.transcripts import Preamble, tools_used
 from loopwright.domain.runs.requests import VerifyRequest
 from loopwright.domain.runs.spec import Spec
 from loopwright.domain.verify import schema
-from loopwright.domain.verify.checks import CheckRound
 from loopwright.domain.verify.criteria import up_to
 from loopwright.domain.verify.guard.change import Change
 from loopwright.domain.verify.guard.files import protected
@@ -33,6 +32,7 @@ from loopwright.domain.verify.guard.tampering import CheckComparison, CheckObser
 from loopwright.domain.verify.proof.constants import copied_constants
 from loopwright.domain.verify.proof.review import ProofReview
 from loopwright.domain.verify.proof.sameness import ignoring_comments, mentions_spacing
+from loopwright.domain.verify.reruns import CheckRound
 from loopwright.domain.verify.scenes import CaptureResult
 from loopwright.domain.verify.verdicts import (
     EarlierRounds,
@@ -41,6 +41,7 @@ from loopwright.domain.verify.verdicts import (
     after_checks,
     after_judgement,
     combined,
+    with_judgement,
 )
 from loopwright.domain.workspace.declaring import undeclared
 from loopwright.domain.workspace.installs import GrantedPackage
@@ -68,6 +69,8 @@ class VerdictActivities:
         spec = await self._store.spec(request.run)
         review = functools.partial(_review, spec, request, await self._store.read(_findings, spec, request))
         verification = await self._mirrors.compare(spec.site.mirror, spec.base, request.commit, review)
+        if request.judged:
+            verification = with_judgement(verification, await self._store.load(request.judged, Verification))
         return await self._store.write(_store_verdict, verification)
 
     @implements(schema.WEIGH_JUDGEMENT)

@@ -74,6 +74,7 @@ class Settings(Options):
     drain_timeout: Duration = 600.0
     disk_reserve: Annotated[ByteSize, Field(ge=10_000_000)] | None = None
     tmp_size: Annotated[ByteSize, Field(ge=10_000_000)] | None = None
+    checks_at_once: Annotated[int, Field(ge=1)] | None = None
     auto_gc: bool = True
     gc_interval: Duration = 3600.0
     gc_older_than: Duration = 30 * 86400.0

@@ -20,13 +20,7 @@ from loopwright.domain.runs.control import Supervision
 from loopwright.domain.runs.requests import GoalRequest
 from loopwright.domain.runs.schema import OpenRunInput, SaveWorkInput
 from loopwright.domain.runs.status import RunStatus
-from loopwright.domain.verify.schema import (
-    CheckCall,
-    CheckContext,
-    ConfirmChecksInput,
-    ConfirmedChecks,
-    VerifyTask,
-)
+from loopwright.domain.verify.schema import CheckCall, ConfirmChecksInput, ConfirmedChecks, VerifyTask
 from loopwright.domain.verify.verdicts import Verification
 from loopwright.settings import load_settings
 from loopwright.testing import StandIn, roles
@@ -204,20 +198,24 @@ class OpenedRun:
         checked = await self._run_checks(task, task.commit, "checks")
         tally = task.tally(checked)
         if commit := checked.original_commit:
-            tally.originals = (await self._run_checks(task, commit, "original", original=True)).checks
+            tally.originals = (await self._run_checks(task, commit, "original", checked.checks)).checks
         if commit := checked.commit_without_change:
-            tally.without_change = (await self._run_checks(task, commit, "old", without_change=True)).checks
+            without = await self._run_checks(task, commit, "without-change", checked.checks)
+            tally.without_change = without.checks
         return await self._call("tally_checks", tally)
 
-    async def _run_checks(self, task, commit, name, **mixture):
+    async def _run_checks(self, task, commit, mixture, proved=()):
+        """Every round that is due runs in the one worktree, one after another."""
         if not task.checks:
             return ConfirmedChecks(checks={})
-        workspace = self.run.workspace(f"{task.name}-{name}", commit)
-        checking = CheckContext(
-            workspace=workspace, baseline=task.baseline, base_evidence=task.base_evidence, **mixture
-        )
-        results = {
-            name: (await self._call("run_check", CheckCall(checking=checking, criterion=name))).result
-            for name in task.checks
-        }
-        return await self._call("confirm_checks", ConfirmChecksInput(checking=checking, checks=results))
+        checking = task.checking(self.run.workspace(f"{task.name}-{mixture}", commit), mixture, dict(proved))
+        request = ConfirmChecksInput(checking=checking, checks=await self._run_round(checking))
+        checked = confirmed = await self._call("confirm_checks", request)
+        while due := confirmed.due:
+            request.reruns += [await self._run_round(due.checking(request, n)) for n in due.numbers]
+            confirmed = await self._call("confirm_checks", request)
+        return checked.model_copy(update={"checks": confirmed.checks, "due": None})
+
+    async def _run_round(self, checking):
+        calls = [CheckCall(checking=checking, criterion=name) for name in checking.criteria]
+        return {call.criterion: (await self._call("run_check", call)).result for call in calls}

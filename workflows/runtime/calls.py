@@ -186,6 +186,20 @@ async def together(works: Iterable[Coroutine[Any, Any, R]]) -> list[R]:
         raise
 
 
+@contextlib.asynccontextmanager
+async def beside(work: Coroutine[Any, Any, object]) -> AsyncIterator[None]:
+    """Run the coroutine beside the block, and await it at the end. If the block fails, stop it first."""
+    task = asyncio.create_task(work)
+    try:
+        yield
+        await task
+    except BaseException:
+        task.cancel()
+        await asyncio.gather(task, return_exceptions=True)
+        work.close()  # The task may have been cancelled before it began.
+        raise
+
+
 def history_is_long(run: Run) -> bool:
     info = workflow.info()
     return info.get_current_history_length() > run.history_events or info.is_continue_as_new_suggested()

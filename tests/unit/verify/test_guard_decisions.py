@@ -3,13 +3,14 @@
 import pytest
 
 from loopwright.domain.runs.options import Options
-from loopwright.domain.verify.checks import CheckResult, another_round, combine_reruns
+from loopwright.domain.verify.checks import CheckResult
 from loopwright.domain.verify.guard.change import Edit
 from loopwright.domain.verify.guard.originals import BaseTestsOverlay
 from loopwright.domain.verify.guard.renames import carried_on
 from loopwright.domain.verify.guard.results import ExecutedTests, exempt, names
 from loopwright.domain.verify.guard.review import GuardReview
 from loopwright.domain.verify.guard.tampering import CheckComparison, CheckObservation
+from loopwright.domain.verify.reruns import combine_reruns, reruns_due
 from loopwright.domain.verify.verdicts import after_checks
 
 _OUTCOMES = {"+": "passed", "-": "failed", "~": "skipped"}
@@ -192,6 +193,6 @@ def test_a_thousand_lost_tests_make_a_short_report():
 )
 def test_reruns_are_spent_where_they_can_matter(results, seconds, reruns, was_flaky, runs):
     rounds = [{"c": seen(f"{result}a", seconds=seconds).check} for result in results]
-    done = next(n for n in range(1, 21) if not another_round(rounds[:n], reruns, was_flaky))
-    result = combine_reruns([each["c"] for each in rounds[:done]])
+    done = next(n for n in range(1, 21) if not reruns_due(rounds[:n], reruns, was_flaky))
+    result = combine_reruns(rounds[:done])["c"]
     assert (done, result.passed, result.flaky) == (runs, "-" not in results, len(set(results)) == 2)

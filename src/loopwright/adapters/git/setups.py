@@ -207,7 +207,7 @@ class Setups:
             self._say("\n".join(texts))
 
     async def _installs(self, site: CommandEnvironment, run: str) -> Installs:
-        if not self._store:
+        if site.without_installs or not self._store:
             return Installs()
         own, inherited = [await self._store.read(granted, key) for key in (run, site.inherits)]
         if own.commands or not inherited.commands:

@@ -1,6 +1,6 @@
 # Runs a check with test reports switched on, then prints them after its output, as base64 between markers.
-# The caller sets check, watched, marker, pattern, afresh and pytest_options, and for each file beside this one
-# a variable that holds its text, such as node_sh.
+# The caller sets check, watched, marker, pattern, afresh, only, only_files and pytest_options, and for each
+# file beside this one a variable that holds its text, such as node_sh.
 
 # A rerun must not meet what the last run left behind. What was there before the first one stays.
 before="${LOOPWRIGHT_UNTRACKED:-$HOME/.loopwright-untracked}"
@@ -19,6 +19,8 @@ pwd -P >"$folder/out/root"
 # Each block below makes a runner write its report into $folder/out, in a format that `formats.py` knows by the
 # file's ending. A runner creates the file as it starts, so an empty *.json is a run that never finished.
 export LOOPWRIGHT_REPORTS="$folder"
+# The same hooks have a runner leave out the tests whose names, or whose files, are not among these.
+[ -z "$only" ] || export LOOPWRIGHT_ONLY="$only" LOOPWRIGHT_ONLY_FILES="$only_files"
 
 # Puts a script ($2) on PATH, in a folder ($1), in the place of each program ($3...) that is installed.
 # The script is given `folder`, and the program as `real`. That is looked up again when the script runs, since
@@ -85,6 +87,7 @@ fi
 [ "$watched" = "$check" ] || bash --norc -n -c "$watched" 2>/dev/null || watched=$check
 PATH=$shimmed$PATH bash --norc -c "$watched" bash 7<&- 8>&-
 status=$?
+times >"$folder/out/times"
 
 exec 8>&-
 wait "$gatherer"

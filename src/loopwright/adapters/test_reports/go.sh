@@ -19,7 +19,7 @@ done
 unset LOOPWRIGHT_REPORTS # Runners that the tests start must not report.
 
 # The report is completed even if the reader of the output has gone.
-"$real" "${@:1:before}" -json "${@:before+1}" | tee "$folder/out/$$.go" | {
+"$real" "${@:1:before}" -json ${LOOPWRIGHT_ONLY:+"-run=$LOOPWRIGHT_ONLY"} "${@:before+1}" | tee "$folder/out/$$.go" | {
     LC_ALL=C awk -v shown="$shown" -f "$folder/go.awk"
     cat >/dev/null
 }

@@ -22,6 +22,8 @@ if (folder && program && script.includes("/node_modules/") && !runsNoTests && !p
       program === "jest"
         ? ["--json", `--outputFile=${file}`]
         : [...(has(/^--reporter/) ? [] : ["--reporter=default"]), "--reporter=json", `--outputFile.json=${file}`];
+    const files = process.env.LOOPWRIGHT_ONLY_FILES?.split("\n") ?? [];
+    flags.push(...files.map((name) => (program === "jest" ? name.replace(/[^\w]/g, ".") : name)));
     const end = process.argv.indexOf("--");
     process.argv.splice(end < 0 ? process.argv.length : end, 0, ...flags);
     writeFileSync(file, "");

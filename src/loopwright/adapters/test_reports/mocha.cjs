@@ -37,7 +37,14 @@ module.exports = function (script, report) {
     if (loading && status) write([{ name: loading, status: "failed", assertionResults: [] }], true);
   });
 
+  function select(suite, only) {
+    suite.tests = suite.tests.filter((test) => only.test(test.title));
+    for (const each of suite.suites) select(each, only);
+  }
+
   listen(Runner, (runner, event, test, error) => {
+    const only = process.env.LOOPWRIGHT_ONLY;
+    if (event === "start" && !first && only) select(runner.suite, new RegExp(only));
     if (event === "start") first ??= runner;
     if (runner !== first) return; // A test may run Mocha too.
     if (event === "pass") record(test, "passed");

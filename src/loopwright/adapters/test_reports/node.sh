@@ -20,6 +20,7 @@ if [ -n "$testing" ] && [ -n "${LOOPWRIGHT_REPORTS:-}" ] && [ -z "${PYTEST_CURRE
     [ -z "$destination" ] && set -- --test-reporter-destination=stdout "$@"
     [ -z "$reporter" ] && set -- --test-reporter=spec "$@"
     set -- "--test-reporter=$folder/reporter.cjs" "--test-reporter-destination=$folder/out/$$.json" "$@"
+    [ -z "${LOOPWRIGHT_ONLY:-}" ] || set -- "--test-name-pattern=$LOOPWRIGHT_ONLY" "$@"
     : >"$folder/out/$$.json"
     unset LOOPWRIGHT_REPORTS # Runners that the tests start must not report.
 fi

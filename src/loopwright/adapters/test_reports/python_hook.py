@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
     from typing import Any
 
-_FOLDER = "LOOPWRIGHT_REPORTS"
+_FOLDER, _ONLY = "LOOPWRIGHT_REPORTS", "LOOPWRIGHT_ONLY"
 _TEST_FILE = r"(?:^|/)(?:test[^/]*|[^/]*_tests?)\.py$"
 _RUNS_NO_TESTS = {"-h", "--help", "-V", "--version", "--markers", "--fixtures", "--cache-show"}
 
@@ -55,7 +55,7 @@ _report = _Report()
 
 
 def _watch_pytest(plugin: Any) -> None:
-    """Add two hooks to pytest's JUnit plugin, which writes nothing unless the session reaches its end."""
+    """Add hooks to pytest's JUnit plugin, which writes nothing unless the session reaches its end."""
     ours: list[bool] = []
 
     def pytest_load_initial_conftests(args: list[str]) -> None:
@@ -66,6 +66,11 @@ def _watch_pytest(plugin: Any) -> None:
         if ours and ours.pop():
             _report.end(None)
 
+    def pytest_collection_modifyitems(items: list[Any]) -> None:
+        if "PYTEST_CURRENT_TEST" not in os.environ:
+            items[:] = [item for item in items if _is_selected(item.name)]
+
+    plugin.pytest_collection_modifyitems = pytest_collection_modifyitems
     plugin.pytest_load_initial_conftests = pytest_load_initial_conftests
     plugin.pytest_sessionfinish = pytest_sessionfinish
 
@@ -89,12 +94,22 @@ def _watch_unittest(unittest: Any) -> None:
         if not _report.begin():
             return run(self, suite)
         _report.running = True
+        if _ONLY in os.environ:
+            tests = _tests_in(suite, unittest)
+            suite = unittest.TestSuite(test for test in tests if _is_selected(_place(test)[2]))
         planned = {test.id(): _place(test) for test in _tests_in(suite, unittest)}
         result = run(self, suite)
         _report.end(*_results(planned, result))
         return result
 
     program.createTests, program.runTests, runner.run = create, run_with_any_runner, run_and_report
+
+
+def _is_selected(name: str) -> bool:
+    """A module that was not loaded has no name, and stays so that it is reported."""
+    import re
+
+    return not name or bool(re.search(os.environ.get(_ONLY, ""), name.partition("[")[0]))
 
 
 def _tests_in(suite: Any, unittest: Any) -> Iterator[Any]:

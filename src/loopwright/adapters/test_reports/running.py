@@ -44,6 +44,7 @@ class CheckRun:
             excerpt=excerpt(seen.output, _EXCERPT, output),
             output=output,
             lacked_room=self.ran.lacked_room,
+            cpu_seconds=round(seen.cpu_seconds, 2),
             hidden_status=seen.hidden_status,
             not_found=seen.not_found[:20],
             unfinished=not seen.report.finished,

@@ -18,12 +18,15 @@ from loopwright.domain.common.secrets import mask_values
 from loopwright.domain.verify.guard.results import ExecutedTest
 from loopwright.domain.verify.output import as_shown
 from loopwright.domain.verify.runners import any_runner
+from loopwright.domain.verify.selection import Selection
 from loopwright.domain.verify.shell import first_failure, watching_pipes, watching_the_end, with_python_path
 
 _LARGEST = 256 * 2**20
 _WRITTEN_TO = any_runner(lambda runner: runner.announcement).pattern
 _ANNOUNCEMENT = re.compile(rf"^(?:{_WRITTEN_TO}) .*loopwright-reports.*\n?", re.MULTILINE)
 _PYTEST_REFUSED = re.compile(r"(?:unrecognized arguments|not found):.* --junitxml=.*loopwright-reports")
+_RECORDED = ("root", "statuses", "not-found", "times")
+_TIME = re.compile(r"(\d{1,6})m(\d{1,2})[.,](\d{1,6})s")
 _FILES = "python.sh python_hook.py node.sh hook.cjs mocha.cjs reporter.cjs cargo.sh go.sh go.awk"
 
 
@@ -35,6 +38,7 @@ class Unwrapped:
     """This joins the reports of all its runners."""
     hidden_status: int
     not_found: list[str]
+    cpu_seconds: float = 0
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,7 @@ class WrappedCheck:
     """Other runners write their JUnit XML to the paths that match this."""
     afresh: bool = False
     """First remove the files that earlier checks left in the worktree."""
+    only: Selection | None = None
     pytest: bool = True
     marker: str = field(default_factory=lambda: f"\n<{secrets.token_hex(12)}>\n")
 
@@ -57,6 +62,8 @@ class WrappedCheck:
             "marker": self.marker,
             "pattern": self.pattern or "",
             "afresh": "1" if self.afresh else "",
+            "only": self.only.pattern if self.only else "",
+            "only_files": "\n".join(self.only.files if self.only else ()),
             "pytest_options": "-o junit_family=xunit1" if self.pytest else "",  # xunit1 names files.
             **{name.replace(".", "_"): _source(name) for name in _FILES.split()},
         }
@@ -72,8 +79,8 @@ class WrappedCheck:
         own, _, rest = output.partition(self.marker)
         packed, _, late = rest.partition(self.marker)
         files = _unpack(packed)
-        root, statuses, not_found = (
-            files.pop(f"./{name}", b"").decode(errors="replace") for name in ("root", "statuses", "not-found")
+        root, statuses, not_found, times = (
+            files.pop(f"./{name}", b"").decode(errors="replace") for name in _RECORDED
         )
         joined = Report()
         for name, data in sorted(files.items()):
@@ -88,6 +95,7 @@ class WrappedCheck:
             report=joined,
             hidden_status=first_failure(statuses),
             not_found=[masked(name) for name in dict.fromkeys(not_found.split()) if name in self.check],
+            cpu_seconds=sum(60 * int(m) + float(f"{s}.{part}") for m, s, part in _TIME.findall(times)),
         )
 
 

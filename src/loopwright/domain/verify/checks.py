@@ -1,4 +1,4 @@
-"""The result of a criterion's command, and the rules for running it again."""
+"""The result of a criterion's command, and what its output says went wrong."""
 
 import re
 
@@ -39,10 +39,6 @@ _NO_TESTS = re.compile(
     r"|\w*lint|prettier|biome|shellcheck|\w*fmt|clippy|vet|build|compile\w*|type-?check|format|gcc|cc|clang"
 )
 
-_QUICK_SECONDS = 30
-_LONG_SECONDS = 300
-_FLAKY_FACTOR = 5
-
 
 class CheckResult(Record):
     command: str
@@ -75,6 +71,13 @@ class CheckResult(Record):
     """This says what the check lacks in its environment, and how the owner can mend that."""
     reruns: list[bool] = []
     """Each says whether another run passed. If any run failed, this result is one that did."""
+    crowded_out: int = 0
+    """This many reruns failed while the machine was short of cores or memory, and were replaced."""
+    kept: bool = False
+    """An earlier run measured this, on the same files and in the same environment."""
+    cpu_seconds: float = 0
+    cpu_wait: float = 0
+    """For this share of its time, some process on the machine was waiting for a core."""
 
     @property
     def passed(self) -> bool:
@@ -90,6 +93,10 @@ class CheckResult(Record):
     @property
     def flaky(self) -> bool:
         return not (self.passed or self.lacked_room) and any(self.reruns)
+
+    @property
+    def is_unsteady(self) -> bool:
+        return self.flaky or bool(self.crowded_out)
 
     @property
     def repeats(self) -> str:
@@ -211,27 +218,7 @@ def why_unrunnable(check: CheckResult, goal: str) -> str | None:
     return blame(check.command, cannot_start(check), goal)
 
 
-CheckRound = dict[str, CheckResult]
-"""A round holds one run of every check, in order, by criterion."""
-
-
-def another_round(rounds: list[CheckRound], reruns: int, was_flaky: bool) -> bool:
-    """A pass must repeat. A failure stands whatever follows, so it is repeated only where that is cheap."""
-    first, last = rounds[0], rounds[-1]
-    disagree = any(check.passed != first[name].passed for name, check in last.items())
-    if not first or disagree or any(check.timed_out or check.lacked_room for check in last.values()):
-        return False
-    seconds = sum(check.seconds for check in first.values())
-    if not all(check.passed for check in first.values()):
-        due = reruns if seconds < _QUICK_SECONDS else 0
-    elif was_flaky:
-        due = reruns * _FLAKY_FACTOR if seconds < _QUICK_SECONDS else reruns
-    else:
-        due = reruns if seconds < _LONG_SECONDS else min(reruns, 1)
-    return len(rounds) <= due
-
-
-def combine_reruns(runs: list[CheckResult]) -> CheckResult:
-    """Return the first run that failed, or else the first, with the outcomes of the others."""
-    shown = next((run for run in runs if not run.passed), runs[0])
-    return shown.model_copy(update={"reruns": [run.passed for run in runs if run is not shown]})
+def is_repeatable(check: CheckResult) -> bool:
+    """Tell whether a result may stand for a later run. The owner will mend a check that cannot start."""
+    was_stopped = check.timed_out or check.lacked_room or check.crowded_out or check.exit_code > 128
+    return not (was_stopped or cannot_start(check))

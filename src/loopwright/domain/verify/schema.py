@@ -1,5 +1,7 @@
 """The activities that verify a commit, and their inputs and results."""
 
+from typing import Literal
+
 from loopwright.domain.agent.schema import Conversation
 from loopwright.domain.common.base import Record, Ref
 from loopwright.domain.common.names import Activity
@@ -7,6 +9,9 @@ from loopwright.domain.runs.context import RunContext
 from loopwright.domain.verify.verdicts import Verdict
 from loopwright.domain.workspace.credentials import FoundSecret
 from loopwright.domain.workspace.environment import Workspace
+
+Mixture = Literal["checks", "original", "without-change"]
+"""The checks run on a commit as it is, with the base's tests, or with the base's code."""
 
 
 class VerifyTask(Record):
@@ -30,6 +35,10 @@ class VerifyTask(Record):
     """These files were too large for the commit."""
     withheld: list[FoundSecret] = []
     """The commit leaves out the changes to the files with these."""
+    reuses: bool = False
+    """Results that earlier runs have kept may stand in for running the checks. Only a base's may."""
+    beside_a_maker: bool = False
+    """These are a base's reruns, and the maker is already at work."""
 
     @classmethod
     def of_base(cls, opened: RunContext, judge: bool = False, maker: str = "") -> "VerifyTask":
@@ -42,6 +51,24 @@ class VerifyTask(Record):
             judge=judge,
             earlier=opened.gaps,
             maker=maker,
+            reuses=True,
+        )
+
+    def but(self, **changes: object) -> "VerifyTask":
+        return self.model_copy(update=changes)
+
+    def checking(self, workspace: Workspace, mixture: Mixture, proved: dict[str, Ref]) -> "CheckContext":
+        return CheckContext(
+            workspace=workspace,
+            baseline=self.baseline,
+            base_evidence=self.base_evidence,
+            original=mixture == "original",
+            without_change=mixture == "without-change",
+            criteria=list(self.checks),
+            reuses=self.reuses,
+            beside_a_maker=self.beside_a_maker,
+            first=proved,
+            proves=self.commit if mixture == "without-change" else "",
         )
 
     def tally(self, checked: "ConfirmedChecks") -> "TallyInput":
@@ -93,6 +120,33 @@ class CheckContext(Record):
     """The worktree has the base commit's tests and runner."""
     without_change: bool = False
     """The worktree has the new tests and the base commit's code."""
+    criteria: list[str] = []
+    """These are all the checks of the round, in order."""
+    reuses: bool = False
+    beside_a_maker: bool = False
+    rerun: int = 0
+    rounds: int = 0
+    """This many rounds are planned, if that is known."""
+    first: dict[str, Ref] = {}
+    """These are the first results on this commit or, for a mixture, on the commit that it is made from."""
+    proves: str = ""
+    """With the base's code, this is the commit to be proved."""
+    in_company: bool = False
+    """This rerun may share the machine with other reruns, or with an agent's commands."""
+    alone: bool = False
+    """No other check may run meanwhile."""
+
+    @property
+    def title(self) -> str:
+        """Return the name of its row in Temporal's UI."""
+        title = self.label if self.original or self.without_change else "check"
+        return f"{title}, run {self.rerun + 1}" if self.rerun else title
+
+    @property
+    def label(self) -> str:
+        if self.original or self.without_change:
+            return "with the base's tests" if self.original else "with the base's code"
+        return "at the base" if self.baseline else ""
 
 
 class CheckCall(Record):
@@ -111,11 +165,30 @@ class CheckOutput(Record):
     """This says why the check cannot pass. It ends a root run at its baseline."""
     stops: bool = False
     """The environment is at fault, so the run ends here even if it is a child."""
+    is_repeatable: bool = False
+    """Nothing suggests that the machine, and not the commit, decided the result."""
 
 
 class ConfirmChecksInput(Record):
     checking: CheckContext
     checks: dict[str, Ref]
+    reruns: list[dict[str, Ref]] = []
+
+
+class DueReruns(Record):
+    """Rounds that the workflow is to run at once, each in a worktree of its own."""
+
+    numbers: list[int]
+    criteria: list[str]
+    rounds: int
+    alone: bool
+    can_wait: bool
+    """An agent may start before they have ended."""
+
+    def checking(self, request: ConfirmChecksInput, number: int) -> CheckContext:
+        planned = self.model_dump(include={"criteria", "rounds", "alone"})
+        own = {"rerun": number, "first": request.checks, "in_company": True}
+        return request.checking.model_copy(update=planned | own)
 
 
 class ConfirmedChecks(Record):
@@ -126,6 +199,7 @@ class ConfirmedChecks(Record):
     original_commit: str | None = None
     commit_without_change: str | None = None
     """This has the new tests and the base's code, if the checks passed and both changed."""
+    due: DueReruns | None = None
 
 
 class TallyInput(Record):
@@ -146,6 +220,8 @@ class TallyInput(Record):
     """These are the same checks, run with the new tests and the base commit's code."""
     sights: dict[str, Ref] = {}
     """Each scene's key leads to its `CaptureResult`."""
+    judged: Ref | None = None
+    """Verifiers gave this `Verification` before the checks had all run."""
 
 
 READ_CHANGES = Activity[Workspace, DiffRefs]("read_changes")

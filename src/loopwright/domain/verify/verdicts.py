@@ -101,6 +101,10 @@ class Verification(Record):
     def unmet(self) -> list[CriterionResult]:
         return [each for each in (*self.criteria, *self.questions) if each.met is False]
 
+    @property
+    def checks(self) -> list[CheckResult]:
+        return [each.check for each in self.criteria if each.check]
+
     def asked_of(self, verifier: str, second: bool = False) -> list[CriterionResult]:
         """Return what a verifier answers for. The second also takes all that needs no screenshot."""
         every = (*self.criteria, *self.questions)
@@ -151,6 +155,8 @@ class Verification(Record):
             proof=one_line(self.proof.summary, 600) if self.proof else "",
             second=self.second,
             obstacle=next(filter(None, (c.check.obstacle for c in self.unmet if c.check)), ""),
+            reused=any(check.kept for check in self.checks),
+            unsteady=any(check.is_unsteady for check in self.checks),
             any_spacing=self.judged and not (self.spacing_matters or mentions_spacing(self.summary)),
         )
 
@@ -173,6 +179,11 @@ class Verdict(Record):
     """The verdict also holds for the same files with other blank lines."""
     obstacle: str = ""
     """A check failed for its environment. This has the cause and the remedy."""
+    reused: bool = False
+    """It rests on results that an earlier run has kept."""
+    reruns_due: bool = False
+    unsteady: bool = False
+    """A check has both passed and failed."""
 
     @property
     def needs_a_person(self) -> str:
@@ -235,6 +246,16 @@ def combined(checked: Verification, parts: list[tuple[Verdict, Verification]]) -
     result.questions = [answered.get(each.id, each) for each in checked.questions]
     result.remarks = _distinct([remark for part in valid for remark in part.remarks])
     return result
+
+
+def with_judgement(checked: Verification, judged: Verification) -> Verification:
+    """Carry a judgement over to the evidence of all the reruns, unless they leave more to answer."""
+    before, now = ([each.text for each in part.questions] for part in (judged, checked))
+    if checked.outcome == "gaps" or not judged.judged or (before != now and judged.outcome != "gaps"):
+        return checked
+    checks = {each.id: each.check for each in checked.criteria}
+    criteria = [each.model_copy(update={"check": checks.get(each.id)}) for each in judged.criteria]
+    return judged.model_copy(update={"criteria": criteria, "guard": checked.guard})
 
 
 def _distinct(texts: list[str]) -> list[str]:

@@ -110,6 +110,8 @@ class CommandEnvironment(CommandOptions):
     """If the run judges a person's branch, every worktree but the base's has this commit's dependencies."""
     as_declared: bool = Field(default=False, exclude=True)
     """Commands lack the Python packages that their worktree's commit has stopped declaring."""
+    without_installs: bool = Field(default=False, exclude=True)
+    """Commands lack what the run's makers have installed."""
     installs_of: str | None = None
     """A child run names its root here, since the whole tree shares the root's installs."""
     inherits: str = ""
@@ -139,11 +141,21 @@ class CommandEnvironment(CommandOptions):
         """Tell whether commands have a network of their own, which they leave only through the proxy."""
         return self.capabilities.blocks_network and not self.network
 
+    @property
+    def reaches_outside(self) -> bool:
+        """Tell whether commands in two worktrees could meet, at a port, a remote host or a device."""
+        return not self.is_proxied or bool(self.forward_ports or self.allow_hosts or self.devices)
+
+    @property
+    def is_self_contained(self) -> bool:
+        """Tell whether a command's outcome rests only on its commit and on what is installed."""
+        return not (self.reaches_outside or self.mounts or self.pass_env)
+
     def at(self, base: str, inherits: str = "") -> "CommandEnvironment":
         return self.model_copy(update={"base": base, "inherits": inherits, "before_makers": ""})
 
-    def for_checks(self) -> "CommandEnvironment":
-        return self.model_copy(update={"as_declared": True})
+    def for_checks(self, without_installs: bool = False) -> "CommandEnvironment":
+        return self.model_copy(update={"as_declared": True, "without_installs": without_installs})
 
     def for_setup(self) -> "CommandEnvironment":
         """Return a copy that lacks what is meant for checks, since `setup` can reach any public host."""

@@ -107,6 +107,8 @@ def _committed(secret: FoundSecret) -> Concern:
 
 def _notes(views: CheckComparison, change: Change) -> Iterator[str]:
     check, base = views.now.check, views.base
+    if check.kept:
+        yield f"An earlier run measured {views.name} on the same files, so it was not run again."
     if base and base.tests and (failed := base.tests.failing):
         yield f"Failing at the baseline in {views.name}: {listed(failed, 20)}."
         if base.check is check and any(test not in check.exempt for test in failed):

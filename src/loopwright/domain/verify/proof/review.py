@@ -82,6 +82,8 @@ class ProofReview:
         for views in self.checks:
             if views.now.check.command in self.flaky:
                 yield f"The check {views.name} was flaky in this run, so a pass may be luck."
+            elif any(seen and seen.check.crowded_out for seen in (views.now, views.base)):
+                yield f"The check {views.name} failed while the machine was busy, and passed on its own."
         if not self._evidence:
             yield "No check tells the result from the base." if self.checks else "There is no check."
         if self.copied:

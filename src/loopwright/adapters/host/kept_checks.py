@@ -1,0 +1,91 @@
+"""Keeps a base commit's check results for later runs on this host. Every call blocks.
+
+Each round is one file in checks/, named by the tree, the commands and the environment.
+"""
+
+import contextlib
+import os
+import time
+from collections.abc import Iterator
+from importlib.metadata import version
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from loopwright.adapters.host.files import write_atomically
+from loopwright.adapters.sandbox.contract import LaunchConfig
+from loopwright.domain.common.base import Record
+from loopwright.domain.common.text import digest
+from loopwright.domain.verify.checks import CheckResult
+from loopwright.domain.workspace.environment import CommandEnvironment
+
+_KEPT_SECONDS = 7 * 86_400
+# Installing, upgrading or removing a package changes at least one of these.
+_SYSTEM = ("/etc/ld.so.cache", "/var/lib/dpkg/status", "/var/lib/rpm", "/var/lib/pacman/local", "/lib/apk/db")
+_IN_A_PREFIX = ("bin", "conda-meta", "lib/node_modules", "lib/*/site-packages", "lib/*/dist-packages")
+_IN_A_DEPENDENCY = ("*", "@*/*", "lib/*/site-packages/*")
+_OF_THE_RUN = {"base", "before_makers", "branch_tip", "installs_of", "inherits", "toolchain"}
+
+
+class KeptCheck(Record):
+    """A result with the texts that it refers to, which the store may since have swept."""
+
+    result: CheckResult
+    texts: list[str]
+
+
+class KeptRound(Record):
+    run: str
+    checks: list[KeptCheck]
+
+
+class KeptChecks:
+    def __init__(self, home: Path) -> None:
+        self._folder = home / "checks"
+
+    def get(self, key: str) -> KeptRound | None:
+        with contextlib.suppress(OSError, ValidationError):
+            if not _has_expired(file := self._folder / key):
+                return KeptRound.model_validate_json(file.read_bytes())
+        return None
+
+    def put(self, key: str, kept: KeptRound) -> None:
+        with contextlib.suppress(OSError):  # The next run measures what could not be kept.
+            self._folder.mkdir(mode=0o700, exist_ok=True)
+            for file in filter(_has_expired, self._folder.iterdir()):
+                file.unlink()
+            write_atomically(self._folder / key, kept.model_dump_json())
+
+
+def _has_expired(file: Path) -> bool:
+    return not 0 <= time.time() + 60 - file.stat().st_mtime < _KEPT_SECONDS
+
+
+def environment_digest(site: CommandEnvironment, launch: LaunchConfig) -> str:
+    """Digest what a check sees beside its commit: settings, variables, programs and installed packages."""
+    watched = list(map(Path, _SYSTEM))
+    for folder in map(Path, launch.environment["PATH"].split(os.pathsep)):
+        if folder.is_absolute():
+            watched += [folder, *_matching(folder.parent, _IN_A_PREFIX)]
+    for each in launch.folders.dependencies:
+        watched += [each.source, *_matching(each.source, (*_IN_A_PREFIX, *_IN_A_DEPENDENCY))]
+    stamps = [(str(path), _stamp(path)) for path in watched]
+    settings, variables = site.model_dump(exclude=_OF_THE_RUN), sorted(launch.environment.items())
+    return digest(version("loopwright"), settings, variables, stamps)
+
+
+def _matching(folder: Path, patterns: tuple[str, ...]) -> Iterator[Path]:
+    for pattern in patterns:
+        with contextlib.suppress(OSError):
+            yield from sorted(path for path in folder.glob(pattern) if not _is_a_cache(path))
+
+
+def _is_a_cache(path: Path) -> bool:
+    return path.name in ("__pycache__", ".cache", ".vite", ".vite-temp")
+
+
+def _stamp(path: Path) -> int:
+    try:
+        return path.stat().st_mtime_ns
+    except OSError:
+        return 0

@@ -1,0 +1,89 @@
+"""Decides how often a commit's checks run again, and how many runs a host takes at once."""
+
+from loopwright.domain.verify.checks import CheckResult
+
+CheckRound = dict[str, CheckResult]
+"""A round holds one run of every check, in order, by criterion."""
+
+_INSTANT_SECONDS, _QUICK_SECONDS, _LONG_SECONDS = 1.5, 30, 300
+_FLAKY_FACTOR = 5
+_MOST_DISCOUNTED = 4
+_LEAST_CORES = 0.25
+_MORE_WAITING = 0.2
+_KILLED = 137
+
+
+def seconds_of(checks: CheckRound) -> float:
+    return sum(check.seconds for check in checks.values())
+
+
+def all_pass(checks: CheckRound) -> bool:
+    return all(check.passed for check in checks.values())
+
+
+def is_instant(checks: CheckRound) -> bool:
+    """Tell whether running these again in their worktree is about as quick as making another one."""
+    return seconds_of(checks) < _INSTANT_SECONDS
+
+
+def was_crowded_out(rerun: CheckResult, first: CheckResult) -> bool:
+    """Tell whether a rerun failed while it had less of the machine than the first run, which passed."""
+    lacked_cores = rerun.cpu_wait > first.cpu_wait + _MORE_WAITING
+    lacked_memory = rerun.exit_code == _KILLED and not rerun.timed_out
+    return first.passed and not rerun.passed and (lacked_cores or lacked_memory)
+
+
+def counted(rounds: list[CheckRound]) -> list[CheckRound]:
+    """Leave out the first few rounds that were crowded out. A check that fails so often is not sound."""
+    crowded = [at for at, checks in enumerate(rounds) if any(each.crowded_out for each in checks.values())]
+    return [checks for at, checks in enumerate(rounds) if at not in crowded[:_MOST_DISCOUNTED]]
+
+
+def reruns_due(rounds: list[CheckRound], reruns: int, was_flaky: bool) -> int:
+    """A pass must repeat. A failure stands whatever follows, so it is repeated only where that is cheap."""
+    first, valid = rounds[0], counted(rounds)
+    runs = [(name, check) for checks in valid for name, check in checks.items()]
+    if not first or any(c.passed != first[name].passed or c.timed_out or c.lacked_room for name, c in runs):
+        return 0
+    seconds = seconds_of(first)
+    if not all_pass(first):
+        due = reruns if seconds < _QUICK_SECONDS else 0
+    elif was_flaky or len(valid) < len(rounds):
+        due = reruns * _FLAKY_FACTOR if seconds < _QUICK_SECONDS else reruns
+    else:
+        due = reruns if seconds < _LONG_SECONDS else min(reruns, 1)
+    return max(0, due + 1 - len(valid))
+
+
+def combine_reruns(rounds: list[CheckRound]) -> CheckRound:
+    """Return each check's first run that failed, or else its first, with the outcomes of the others."""
+    valid, combined = counted(rounds), {}
+    for name in rounds[0]:
+        runs = [checks[name] for checks in valid]
+        shown = next((run for run in runs if not run.passed), runs[0])
+        combined[name] = shown.model_copy(
+            update={
+                "reruns": [run.passed for run in runs if run is not shown],
+                "crowded_out": sum(checks[name].crowded_out for checks in rounds),
+                "kept": any(run.kept for run in runs),
+            }
+        )
+    return combined
+
+
+def cores_needed(earlier: CheckResult | None, timeout: float, cores: int) -> float:
+    """Estimate the cores that a check keeps busy, from an earlier run of it."""
+    if earlier is None or (earlier.seconds < _INSTANT_SECONDS and not earlier.passed):
+        return 1  # A check that failed at once has not shown what it needs.
+    if earlier.seconds > timeout / 2:
+        return cores  # Company could slow it past its time limit.
+    if earlier.seconds < _INSTANT_SECONDS:
+        return _LEAST_CORES
+    busy = round(earlier.cpu_seconds / earlier.seconds / _LEAST_CORES) * _LEAST_CORES
+    return min(max(busy, _LEAST_CORES), cores)
+
+
+def at_once(first: CheckRound, timeout: float, cores: int, beside_a_maker: bool) -> int:
+    """Return how many rounds to start together. A maker is left half of the cores for its own commands."""
+    most = max(cores_needed(check, timeout, cores) for check in first.values())
+    return max(1, int(cores / most / (2 if beside_a_maker else 1)))
