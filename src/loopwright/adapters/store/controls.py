@@ -4,11 +4,18 @@ from dataclasses import dataclass
 
 from sqlalchemy import bindparam, delete, insert, select, update
 
+from loopwright.adapters.store.locks import tree_lock
 from loopwright.adapters.store.schema import Rows, controls
 from loopwright.domain.llm.models import Nanos, to_nanos
 from loopwright.domain.runs.control import Control
 
 _ROW = select(controls).where(controls.c.root == bindparam("root"))
+_DELETE = delete(controls).where(controls.c.root == bindparam("which"))
+_CREATE = insert(controls).values(paused=False, budget=0, daily_budget=0)
+_UPDATE = update(controls).where(controls.c.root == bindparam("which"))
+_COUNT = _UPDATE.values(agents=controls.c.agents + 1).returning(controls.c.agents)
+_THROTTLE = _UPDATE.where(controls.c.throttled_until < bindparam("until"))
+_END_THROTTLE = _UPDATE.where(controls.c.throttled_until <= bindparam("now")).values(throttled_by="")
 
 
 @dataclass(frozen=True)
@@ -26,13 +33,13 @@ class ControlRow:
 
 class Controls(Rows):
     def get(self, root: str) -> ControlRow:
-        return ControlRow(*self._db.execute(_ROW, {"root": root}).one())
+        return ControlRow(*self._sql.one(_ROW, root=root))
 
     def create(self, root: str, steering: list[str]) -> None:
         """Nothing can be spent until the root workflow has put its limits here."""
-        self._db.execute(delete(controls).where(controls.c.root == root))
-        values = {"root": root, "paused": False, "budget": 0, "daily_budget": 0, "steering": steering}
-        self._db.execute(insert(controls), values)
+        sql = self._locks.under(tree_lock(root))
+        sql.send(_DELETE, which=root)
+        sql.send(_CREATE, root=root, steering=steering)
 
     def put(self, root: str, control: Control, more_steering: list[str]) -> None:
         values = {
@@ -40,19 +47,17 @@ class Controls(Rows):
             "budget": to_nanos(control.budget),
             "daily_budget": to_nanos(control.daily_budget),
             "more_iterations": control.more_iterations,
-            "steering": [*self.get(root).steering, *more_steering],
         }
-        self._db.execute(update(controls).where(controls.c.root == root), values)
+        steering = {"steering": [*self.get(root).steering, *more_steering]} if more_steering else {}
+        self._locks.under(tree_lock(root)).send(_UPDATE, which=root, **values, **steering)
 
     def count_agent(self, root: str) -> int:
-        more = update(controls).where(controls.c.root == root).values(agents=controls.c.agents + 1)
-        return int(self._db.execute(more.returning(controls.c.agents)).scalar_one())
+        return int(self._locks.under(tree_lock(root)).returning(_COUNT, which=root)[0].agents)
 
     def throttle(self, root: str, until: float, reason: str) -> None:
-        later = update(controls).where(controls.c.root == root, controls.c.throttled_until < until)
-        self._db.execute(later, {"throttled_until": until, "throttled_by": reason})
+        sql = self._locks.under(tree_lock(root))
+        sql.send(_THROTTLE, which=root, until=until, throttled_until=until, throttled_by=reason)
 
     def end_throttle(self, root: str, now: float) -> None:
         """Forget the fault now that a call has got through, unless another agent has just met a new one."""
-        over = update(controls).where(controls.c.root == root, controls.c.throttled_until <= now)
-        self._db.execute(over, {"throttled_by": ""})
+        self._locks.under(tree_lock(root)).send(_END_THROTTLE, which=root, now=now)

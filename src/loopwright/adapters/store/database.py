@@ -1,20 +1,17 @@
-"""The store: its connections, its transactions and its named operations."""
+"""The store: what a transaction offers, the ways to begin one, and the named operations."""
 
 import asyncio
 import contextlib
 import logging
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Coroutine
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Coroutine, Hashable
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from sqlalchemy import Connection, inspect, text
-from sqlalchemy.exc import DBAPIError, OperationalError, SQLAlchemyError
+from sqlalchemy import Connection
+from sqlalchemy.exc import SQLAlchemyError
 
-from loopwright.adapters.host.disk import disk_guard
-from loopwright.adapters.store.backends import postgres, sqlite
 from loopwright.adapters.store.blobs import Blobs, Results
 from loopwright.adapters.store.controls import Controls
 from loopwright.adapters.store.effects import EffectRows, Journal
@@ -22,16 +19,26 @@ from loopwright.adapters.store.evidence import EvidenceRows
 from loopwright.adapters.store.followers import FollowerRows
 from loopwright.adapters.store.hosts import CURRENT_PLACEMENT, HEARTBEAT_SECONDS, Heartbeats, Hosts
 from loopwright.adapters.store.ledger import Ledger
+from loopwright.adapters.store.locks import (
+    Lock,
+    Locks,
+    memory_lock,
+    routine_lock,
+    run_of,
+    table_lock,
+    tree_lock,
+)
 from loopwright.adapters.store.memory import MemoryLog, Proposals
 from loopwright.adapters.store.records import Records
 from loopwright.adapters.store.routines import RoutineRows, TokenRows
-from loopwright.adapters.store.schema import REVISION
+from loopwright.adapters.store.schema import REVISION, evidence_runs
 from loopwright.adapters.store.standings import Standings
+from loopwright.adapters.store.statements import Queries, Statements
+from loopwright.adapters.store.transactions import Transactions, Work, read_revision
 from loopwright.adapters.store.transcripts import Transcripts
-from loopwright.domain.common.errors import DiskFull, LoopwrightError, Unavailable
-from loopwright.domain.common.text import one_line
+from loopwright.domain.common.errors import LoopwrightError, Unavailable
+from loopwright.domain.runs.context import run_key
 from loopwright.domain.runs.spec import Spec
-from loopwright.domain.workspace.disk import tells_of_a_full_disk
 
 T = TypeVar("T")
 P = ParamSpec("P")
@@ -39,15 +46,14 @@ _StoreMethod = Callable[Concatenate["Store", P], Coroutine[Any, Any, T]]
 
 logger = logging.getLogger(__name__)
 _SPECS_KEPT = 256
-_TRIES_FOR_ROOM, _PAUSE_FOR_ROOM = 8, 0.25  # The guard needs a moment to stop a writer and give up ballast.
-_NOT_ALLOWED = ("42501", "25006")  # PostgreSQL gives these for a missing privilege and a read-only server.
 
 
 class Tx:
     """One transaction. What is written through it lands together or not at all."""
 
-    def __init__(self, db: Connection, host: str = "") -> None:
-        self.db, self.host = db, host
+    def __init__(self, db: Connection, sql: Statements, locks: Locks, host: str) -> None:
+        self.db, self.locks, self.host = db, locks, host
+        self.sql: Queries = sql
         self.blobs = Blobs(self)
         self.controls = Controls(self)
         self.effects = EffectRows(self)
@@ -74,6 +80,33 @@ def _writes(operation: Callable[Concatenate[Any, P], T]) -> "_StoreMethod[P, T]"
     return lambda store, /, *args, **kwargs: store.write(_call, operation, *args, **kwargs)
 
 
+def _looks(operation: Callable[Concatenate[Any, P], T]) -> "_StoreMethod[P, T]":
+    """For a read of one statement, which needs no transaction around it."""
+    return lambda store, /, *args, **kwargs: store._transactions.read(
+        store._with_tx(lambda tx: _call(tx, operation, *args, **kwargs)), is_one_statement=True
+    )
+
+
+def _writes_in(operation: Callable[Concatenate[Any, P], T]) -> "_StoreMethod[P, T]":
+    """For a write whose first argument is the key of a run, or of something of a run's."""
+
+    def write(store: "Store", /, *args: Any, **kwargs: Any) -> Coroutine[Any, Any, T]:
+        return store.write_in((args and args[0]) or "", _call, operation, *args, **kwargs)
+
+    return write
+
+
+def _writes_under(
+    lock: Callable[..., Lock | None], operation: Callable[Concatenate[Any, P], T]
+) -> "_StoreMethod[P, T]":
+    """For a write whose `lock` follows from its arguments."""
+    return lambda store, /, *args, **kwargs: store.write_under(lock(*args), _call, operation, *args, **kwargs)
+
+
+def _of_memory(repo: str, *_: object) -> Lock:
+    return memory_lock(repo)
+
+
 def _call(tx: Tx, operation: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
     """Call a method of a `Rows` class on an instance that belongs to this transaction."""
     rows = operation.__globals__[operation.__qualname__.partition(".")[0]]
@@ -84,22 +117,22 @@ class Store:
     """Each named operation is one transaction. To put several in one, use `read` or `write`."""
 
     # Runs
-    has_run = _reads(Records.exists)
+    has_run = _looks(Records.exists)
     find_run = _reads(Records.find)
     find_begun_run = _reads(Records.find_begun)
     later_spec = _reads(Records.later_spec)
-    root_of = _reads(Records.root)
+    root_of = _looks(Records.root)
     newest_revision = _reads(Records.newest_revision)
     revision_to_land = _reads(Records.revision_to_land)
-    is_strangers = _reads(Records.is_strangers)
+    is_strangers = _looks(Records.is_strangers)
     untrusted_commits = _reads(Records.untrusted_commits)
     status = _reads(Records.status)
     receipt = _reads(Records.receipt)
     inherited = _reads(Records.inherited)
-    has_begun = _reads(Records.has_begun)
-    has_ended = _reads(Records.has_ended)
-    workflow_of = _reads(Records.workflow)
-    live_runs = _reads(Records.live)
+    has_begun = _looks(Records.has_begun)
+    has_ended = _looks(Records.has_ended)
+    workflow_of = _looks(Records.workflow)
+    live_runs = _looks(Records.live)
     marked_unsaved = _reads(Records.marked_unsaved)
     latest_runs = _reads(Records.latest)
     past_runs = _reads(Records.past)
@@ -107,51 +140,53 @@ class Store:
     refusals = _reads(Records.refusals)
     amend_run = _writes(Records.amend)
     force_ending = _writes(Records.force_ending)
-    create_unpinned = _writes(Records.create_unpinned)
-    note = _writes(Records.note)
-    note_outage = _writes(Records.note_outage)
+    create_unpinned = _writes_under(
+        lambda _, execution, *__: tree_lock(run_key(execution)), Records.create_unpinned
+    )
+    note = _writes_in(Records.note)
+    note_outage = _writes_under(lambda *_: None, Records.note_outage)
 
     # Texts, documents and results
-    text = _reads(Blobs.text)
-    data = _reads(Blobs.bytes)
-    load = _reads(Blobs.load)
-    put = _writes(Blobs.put)
-    put_result = _writes(Results.put)
-    result = _reads(Results.one)
-    results = _reads(Results.all)
+    text = _looks(Blobs.text)
+    data = _looks(Blobs.bytes)
+    load = _looks(Blobs.load)
+    put = _writes_under(lambda *_: None, Blobs.put)
+    put_result = _writes_in(Results.put)
+    result = _looks(Results.one)
+    results = _looks(Results.all)
 
     # Followed pull requests
     followers = _reads(FollowerRows.all)
     followers_of = _reads(FollowerRows.of_run)
 
     # Model calls and commands
-    look_up_effect = _reads(EffectRows.look)
-    claim_effect = _writes(EffectRows.claim)
-    abandon_charges = _writes(Ledger.abandon)
-    transcript_entry = _reads(Transcripts.entry)
-    transcript_since = _reads(Transcripts.since)
+    look_up_effect = _looks(EffectRows.look)
+    claim_effect = _writes_in(EffectRows.claim)
+    abandon_charges = _writes_in(Ledger.abandon)
+    transcript_entry = _looks(Transcripts.entry)
+    transcript_since = _looks(Transcripts.since)
 
     # Hosts
     hosts = _reads(Hosts.all)
-    placement = _reads(Hosts.placement)
-    silent_host_of = _reads(Hosts.silent_host_of)
+    placement = _looks(Hosts.placement)
+    silent_host_of = _looks(Hosts.silent_host_of)
     store_id = _reads(Hosts.store_id)
 
     # Memory
     memory_change = _reads(MemoryLog.get)
     memory_changes = _reads(MemoryLog.changes)
     memory_counts = _reads(MemoryLog.counts)
-    log_memory_change = _writes(MemoryLog.put)
-    hold_memory_change = _writes(MemoryLog.hold)
+    log_memory_change = _writes_under(_of_memory, MemoryLog.put)
+    hold_memory_change = _writes_under(_of_memory, MemoryLog.hold)
     mark_memory_change = _writes(MemoryLog.mark)
-    mark_dream = _writes(MemoryLog.mark_dream)
-    record_memory_used = _writes(MemoryLog.record_used)
+    mark_dream = _writes_under(_of_memory, MemoryLog.mark_dream)
+    record_memory_used = _writes_under(lambda _, run, *__: tree_lock(run), MemoryLog.record_used)
     memory_patch = _reads(Proposals.patch)
-    put_proposals = _writes(Proposals.put)
+    put_proposals = _writes_in(Proposals.put)
     evidence_on_tree = _reads(EvidenceRows.on_tree)
     evidence_standings = _reads(EvidenceRows.standings)
-    put_evidence = _writes(EvidenceRows.put)
-    note_evidence = _writes(EvidenceRows.note)
+    put_evidence = _writes_under(lambda *_: table_lock(evidence_runs.name), EvidenceRows.put)
+    note_evidence = _writes_under(_of_memory, EvidenceRows.note)
 
     # Routines
     routine = _reads(RoutineRows.get)
@@ -160,19 +195,15 @@ class Store:
     firing_with_routine = _reads(RoutineRows.with_routine)
     firings = _reads(RoutineRows.history)
     last_due = _reads(RoutineRows.last_due)
-    put_routine = _writes(RoutineRows.put)
+    put_routine = _writes_under(lambda applied: routine_lock(applied.name), RoutineRows.put)
     routine_of_token = _reads(TokenRows.routine_of)
     revoke_token = _writes(TokenRows.revoke)
 
     def __init__(self, home: Path, url: str | None = None) -> None:
-        self._backend = postgres(url) if url else sqlite(home / "store.db")
-        self._home = None if url else home
-        self.engine = self._backend.engine
-        # Either database takes one writer at a time, and a queue is faster than waiting for its lock.
-        self._thread = ThreadPoolExecutor(1, "store")
+        self._transactions = Transactions(home, url)
+        self.engine = self._transactions.backend.engine
         self.localise: Callable[[Spec], Spec] = lambda spec: spec
         """This points a run of a URL at this host's clone. It blocks."""
-        self._revision: str | None = None
         self.host = ""
         """This is the task queue of the worker that writes through this store."""
         self.labels: list[str] = []
@@ -181,25 +212,40 @@ class Store:
 
     async def read(self, work: Callable[Concatenate[Tx, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Call `work(tx, ...)` on one consistent view. Raise `Unavailable` during an outage."""
-        return await self._run(self._backend.begin_reading, lambda tx: work(tx, *args, **kwargs))
+        return await self._transactions.read(self._with_tx(lambda tx: work(tx, *args, **kwargs)))
 
     async def write(self, work: Callable[Concatenate[Tx, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        """Call `work(tx, ...)` as the only writer. Raise `Moved` if the activity's run has left the host."""
-        held = CURRENT_PLACEMENT.get()
+        """Call `work(tx, ...)` as the only writer. Raise `Moved` if the activity's run has left the host.
 
-        def fenced(tx: Tx) -> T:
-            tx.hosts.fence(held)
-            return work(tx, *args, **kwargs)
+        This is always right, but it stops a whole fleet. For what happens in every run, use `write_in`.
+        """
+        return await self._write(lambda tx: work(tx, *args, **kwargs), None, "alone")
 
-        for _ in range(_TRIES_FOR_ROOM):
-            with contextlib.suppress(DiskFull):
-                return await self._run(self._backend.begin_writing, fenced)
-            await asyncio.sleep(_PAUSE_FOR_ROOM)
-        return await self._run(self._backend.begin_writing, fenced)
+    async def write_in(
+        self, run: str, work: Callable[Concatenate[Tx, P], T], /, *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """Write as the only writer in a run's tree. `run` may also be the key of something of the run's.
+
+        Other trees may change while `work` reads them. It may be rolled back and called again, as when it
+        writes outside the tree, so it must change nothing but the store.
+        """
+        key = run_of(run)
+        queue = tree_lock(self._transactions.roots.get(key, key))
+        return await self._write(
+            lambda tx: work(tx, *args, **kwargs), lambda locks: locks.take_tree(key), queue
+        )
+
+    async def write_under(
+        self, lock: Lock | None, work: Callable[Concatenate[Tx, P], T], /, *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """Do the same with another lock. Blobs need none."""
+        return await self._write(
+            lambda tx: work(tx, *args, **kwargs), lambda locks: lock and locks.take(lock), lock
+        )
 
     def fence(self) -> None:
         """Raise `Moved` if the current activity's run has left this host. This blocks."""
-        self._transact(self._backend.begin_reading, lambda tx: tx.hosts.fence(CURRENT_PLACEMENT.get()))
+        self._read_now(lambda tx: tx.hosts.fence(CURRENT_PLACEMENT.get()))
 
     async def spec(self, run: str) -> Spec:
         if run not in self._specs:
@@ -216,12 +262,12 @@ class Store:
         if await self.is_outdated():
             await self._require_no_worker()
             await self.migrate()
-        return bool(self._revision)
+        return bool(self._transactions.revision)
 
     async def is_outdated(self) -> bool:
-        if self._revision != REVISION:
+        if self._transactions.revision != REVISION:
             await asyncio.to_thread(self.peek, Hosts.store_id)
-        return self._revision not in (None, REVISION)
+        return self._transactions.revision not in (None, REVISION)
 
     async def migrate(self, revision: str = REVISION) -> None:
         from alembic import command, config  # Alembic is slow to load, and clients seldom need it.
@@ -229,13 +275,14 @@ class Store:
         def upgrade(tx: Tx) -> None:
             settings = config.Config(attributes={"connection": tx.db})
             settings.set_main_option("script_location", "loopwright.adapters.store:migrations")
-            command.upgrade(settings, revision)
+            with tx.locks.alone().without_a_time_limit():
+                command.upgrade(settings, revision)
             tx.hosts.ensure_store_id()
             if revision == REVISION:
                 tx.standings.fill()
 
         await self.write(upgrade)
-        self._revision = revision
+        self._transactions.revision = revision
 
     async def _require_no_worker(self) -> None:
         """A migration would stop an older worker. A recent heartbeat may be its last, so await the next."""
@@ -249,10 +296,9 @@ class Store:
 
     def peek(self, operation: Callable[[Any], T]) -> T | None:
         """Run one operation of a `Rows` class, blocking. None means no store yet."""
-        if not (self._revision or self._backend.may_exist()):
+        if not (self._transactions.revision or self._transactions.backend.may_exist()):
             return None
-        begin = self._backend.begin_reading
-        return self._transact(begin, lambda tx: _call(tx, operation) if self._revision else None)
+        return self._read_now(lambda tx: _call(tx, operation) if self._transactions.revision else None)
 
     async def pulse(self) -> None:
         """Record heartbeats for a worker's whole life. Raise once a newer version has migrated the store."""
@@ -268,37 +314,36 @@ class Store:
 
     async def beat(self) -> None:
         def beat(tx: Tx) -> None:
-            _revision(tx.db)
+            read_revision(tx.sql)
             tx.heartbeats.beat()
             tx.hosts.beat(self.host, self.labels, self.draining)
 
-        await self.write(beat)
+        await self.write_under(None, beat)
 
     def close(self) -> None:
-        self._thread.shutdown()
-        self.engine.dispose()
+        self._transactions.close()
 
-    async def _run(self, begin: str, work: Callable[[Tx], T]) -> T:
-        # Shield the work, so that a cancelled caller cannot lose the record of something already paid for.
-        loop = asyncio.get_running_loop()
-        return await asyncio.shield(loop.run_in_executor(self._thread, self._transact, begin, work))
+    async def _write(
+        self, work: Callable[[Tx], T], lock: Callable[[Locks], object] | None, queue: Hashable | None
+    ) -> T:
+        held = CURRENT_PLACEMENT.get()
 
-    def _transact(self, begin: str, work: Callable[[Tx], T]) -> T:
-        try:
-            with self.engine.begin() as db:
-                db.exec_driver_sql(begin)
-                if self._revision != REVISION:
-                    self._revision = _revision(db)
-                return work(Tx(db, self.host))
-        except DBAPIError as error:
-            refused = error.statement is None or getattr(error.orig, "sqlstate", "") in _NOT_ALLOWED
-            if not (refused or isinstance(error, OperationalError) or error.connection_invalidated):
-                raise
-            # SQLite also reports a full disk as an I/O error, or as a file that it cannot open.
-            if self._home and (tells_of_a_full_disk(str(error.orig)) or disk_guard(self._home).is_full()):
-                raise disk_guard(self._home).error() from error
-            cause = one_line(str(error.orig), 300)
-            raise Unavailable(f"The store cannot be used ({cause}). Try `loopwright doctor`.") from error
+        def fenced(tx: Tx) -> T:
+            if lock:
+                lock(tx.locks)
+            tx.hosts.fence(held)
+            result = work(tx)
+            tx.blobs.write_out()
+            tx.ledger.write_out()
+            return result
+
+        return await self._transactions.write(self._with_tx(fenced), lock is None, queue)
+
+    def _read_now(self, work: Callable[[Tx], T]) -> T:
+        return self._transactions.transact(self._transactions.backend.begin_reading, self._with_tx(work))
+
+    def _with_tx(self, work: Callable[[Tx], T]) -> Work[T]:
+        return lambda db, sql, locks: work(Tx(db, sql, locks, self.host))
 
 
 def check_store(home: Path, url: str | None) -> bool:
@@ -309,16 +354,3 @@ def check_store(home: Path, url: str | None) -> bool:
         except SQLAlchemyError as error:
             cause = getattr(error, "orig", error)
             raise LoopwrightError(f"The store is damaged ({cause}). Restore a backup.") from None
-
-
-def _revision(db: Connection) -> str | None:
-    """Return the store's format, or None if it has no tables yet. Raise if it is too new."""
-    if not inspect(db).has_table("alembic_version"):
-        return None
-    found: str = db.execute(text("SELECT version_num FROM alembic_version")).scalar_one()
-    if found > REVISION:
-        raise LoopwrightError(
-            f"A newer loopwright wrote this store: its format is {found}, and this version reads up to "
-            f"{REVISION}. Upgrade loopwright, or restore a backup of the older store."
-        )
-    return found

@@ -2,15 +2,16 @@
 
 from dataclasses import dataclass
 
-from sqlalchemy import bindparam, insert, select, update
+from sqlalchemy import bindparam, insert, select
 
-from loopwright.adapters.store.schema import Rows, effects
+from loopwright.adapters.store.locks import run_of
+from loopwright.adapters.store.schema import Rows, effects, upsert
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.features.scripting.schema import JournalEntry
 
 _RESULT = select(effects.c.result).where(effects.c.key == bindparam("effect"))
 _BEGIN = insert(effects)
-_FINISH = update(effects).where(effects.c.key == bindparam("effect"))
+_FINISH = upsert(effects, ["key"], "result")
 
 
 @dataclass(frozen=True)
@@ -21,20 +22,19 @@ class Claim:
 
 class EffectRows(Rows):
     def look(self, key: str) -> Claim:
-        row = self._db.execute(_RESULT, {"effect": key}).first()
+        row = self._sql.first(_RESULT, effect=key)
         return Claim(result=row.result if row else None, begun_before=row is not None)
 
     def claim(self, key: str) -> Claim:
         if not (claim := self.look(key)).begun_before:
-            self._db.execute(_BEGIN, {"key": key})
+            self._locks.in_tree(run_of(key)).send(_BEGIN, key=key)
         return claim
 
     def result(self, key: str) -> str | None:
         return self.look(key).result
 
     def finish(self, key: str, result: str) -> None:
-        if not self._db.execute(_FINISH, {"effect": key, "result": result}).rowcount:
-            self._db.execute(_BEGIN, {"key": key, "result": result})
+        self._locks.in_tree(run_of(key)).send(_FINISH, key=key, result=result)
 
 
 class Journal(Rows):

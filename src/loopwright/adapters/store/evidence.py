@@ -5,11 +5,13 @@ from collections.abc import Collection
 
 from sqlalchemy import delete, insert, select
 
-from loopwright.adapters.store.schema import Rows, evidence_runs, evidence_standings
+from loopwright.adapters.store.locks import memory_lock
+from loopwright.adapters.store.schema import Rows, evidence_runs, evidence_standings, upsert
 from loopwright.features.memory.schema.distill import ProofRun
 from loopwright.features.memory.schema.evidence import Standing
 
 _KEPT_FOR = 30 * 86_400
+_NOTE = upsert(evidence_standings, ["repo", "proof"], "problem", "held_at")
 
 
 class EvidenceRows(Rows):
@@ -39,6 +41,4 @@ class EvidenceRows(Rows):
                 standing.held_at = time.time()
             if on_main_line and not run.unchecked:
                 standing.problem = run.problem
-            key = {"repo": repo, "proof": proof}
-            self._db.execute(delete(evidence_standings).filter_by(**key))
-            self._db.execute(insert(evidence_standings), key | standing.model_dump())
+            self._locks.under(memory_lock(repo)).send(_NOTE, repo=repo, proof=proof, **standing.model_dump())

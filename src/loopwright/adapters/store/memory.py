@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import bindparam, delete, func, insert, or_, select, update
 
+from loopwright.adapters.store.locks import memory_lock
 from loopwright.adapters.store.schema import (
     Rows,
     count_rows,
@@ -15,6 +16,7 @@ from loopwright.adapters.store.schema import (
     proposals,
     results,
     runs,
+    upsert,
 )
 from loopwright.domain.common.text import digest
 from loopwright.features.memory.schema.credit import SkillRead, UseKind
@@ -27,13 +29,17 @@ _PENDING = (
 )
 _SKILLS_READ = select(results.c.name).filter_by(kind=SkillRead.stored_kind, run=bindparam("run"))
 
+_PROPOSE = upsert(proposals, ["run", "source"], "content", "shown")
+_FORGET = delete(memory_changes).where(memory_changes.c.id == bindparam("id"))
+_LOG, _USE = insert(memory_changes), insert(memory_uses)
+_DREAM = upsert(memory_dreams, ["repo"], "sessions")
+
 
 class Proposals(Rows):
     def put(self, run: str, source: str, proposed: list[Proposal], shown: str) -> None:
         """Replace the source's earlier proposals. `shown` is how a verifier sees them."""
-        self._db.execute(delete(proposals).where(proposals.c.run == run, proposals.c.source == source))
-        values = {"content": Distilled(proposals=proposed).model_dump_json(), "shown": shown}
-        self._db.execute(insert(proposals), values | {"run": run, "source": source})
+        content = Distilled(proposals=proposed).model_dump_json()
+        self._locks.in_tree(run).send(_PROPOSE, run=run, source=source, content=content, shown=shown)
 
     def of(self, root: str) -> list[Proposal]:
         tree = select(runs.c.key).where(runs.c.root == root)
@@ -70,7 +76,7 @@ class MemoryLog(Rows):
 
     def put(self, repo: str, change: MemoryChange, finished: bool = True) -> None:
         """Log the change as the newest, in place of any with its id."""
-        self._db.execute(delete(memory_changes).where(memory_changes.c.id == change.id))
+        self._locks.under(memory_lock(repo)).send(_FORGET, id=change.id)
         self._insert(repo, change, state=change.state if finished else _WRITING)
 
     def hold(self, repo: str, change: MemoryChange, edit: MemoryEdit) -> MemoryChange:
@@ -82,7 +88,7 @@ class MemoryLog(Rows):
             memory_changes.c.request == request,
             memory_changes.c.state.in_(("pending", "rejected", "candidate", "dropped")),
         )
-        self._db.execute(delete(memory_changes).where(memory_changes.c.id == change.id))
+        self._locks.under(memory_lock(repo)).send(_FORGET, id=change.id)
         if earlier := self._db.scalar(same):
             return MemoryChange.model_validate_json(earlier)
         self._insert(repo, change, state=change.state, request=request, edit=edit.model_dump_json())
@@ -160,7 +166,7 @@ class MemoryLog(Rows):
 
     def skill_subjects(self, run_key: str) -> list[str]:
         """Name the Skills read in this run as `Spec.subjects` would. Every turn asks this."""
-        return [f"skill:{name}" for name in self._db.scalars(_SKILLS_READ, {"run": run_key})]
+        return [f"skill:{row.name}" for row in self._sql.all(_SKILLS_READ, run=run_key)]
 
     def counts(self, repo: str, kinds: Collection[UseKind]) -> dict[str, int]:
         """Count for each entry the runs that made any of these uses of it."""
@@ -169,8 +175,7 @@ class MemoryLog(Rows):
         return dict(self._db.execute(query.group_by(memory_uses.c.entry)).all())
 
     def mark_dream(self, repo: str) -> None:
-        self._db.execute(delete(memory_dreams).where(memory_dreams.c.repo == repo))
-        self._db.execute(insert(memory_dreams), {"repo": repo, "sessions": self._sessions(repo)})
+        self._locks.under(memory_lock(repo)).send(_DREAM, repo=repo, sessions=self._sessions(repo))
 
     def runs_since_dream(self, repo: str) -> int:
         then = self._db.scalar(select(memory_dreams.c.sessions).where(memory_dreams.c.repo == repo))
@@ -192,7 +197,7 @@ class MemoryLog(Rows):
             "touches_facts": any(each.section == "facts" for each in change.entries),
             "learned": change.at.timestamp() if change.run and not is_a_note else None,
         }
-        self._db.execute(insert(memory_changes), values | more)
+        self._locks.under(memory_lock(repo)).send(_LOG, **values, **more)
 
     def _ids(self, run_key: str, *kinds: UseKind) -> list[str]:
         query = select(memory_uses.c.entry).where(memory_uses.c.run == run_key, memory_uses.c.kind.in_(kinds))
@@ -200,5 +205,6 @@ class MemoryLog(Rows):
 
     def _record(self, repo: str, run_key: str, kind: UseKind, ids: Iterable[str]) -> None:
         row = {"repo": repo, "run": run_key, "kind": kind, "at": time.time()}
-        if new := set(ids) - set(self._ids(run_key, kind)):
-            self._db.execute(insert(memory_uses), [row | {"entry": entry} for entry in new])
+        wanted = set(ids)
+        for entry in wanted and wanted - set(self._ids(run_key, kind)):
+            self._locks.in_tree(run_key).send(_USE, entry=entry, **row)

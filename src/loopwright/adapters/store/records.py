@@ -11,6 +11,7 @@ from loopwright.adapters.host.kinds import run_kind
 from loopwright.adapters.store.attempts import take_the_winner
 from loopwright.adapters.store.fates import link_results
 from loopwright.adapters.store.listing import trees_with
+from loopwright.adapters.store.locks import repository_lock, tree_lock
 from loopwright.adapters.store.schema import REPORTED, Rows, events, refusals, results, runs
 from loopwright.adapters.store.statuses import receipt_of, status_of
 from loopwright.domain.common.errors import LoopwrightError
@@ -33,16 +34,23 @@ _STATUS = select(runs.c.status).where(runs.c.key == bindparam("key"))
 _UPDATE = update(runs).where(runs.c.key == bindparam("which"))
 _ROW = select(runs).where(runs.c.key == bindparam("key"))
 _NEWEST = select(runs.c.key).where(runs.c.id == bindparam("id")).order_by(runs.c.started.desc()).limit(1)
+_WORKFLOW = select(runs.c.id, runs.c.execution).where(runs.c.key == bindparam("key"))
+_CREATE, _ADD_EVENT, _ADD_REFUSAL = insert(runs), insert(events), insert(refusals)
+_DELETE = delete(runs).where(runs.c.key == bindparam("key"))
+_CONTINUE = _UPDATE.where(runs.c.continued_by.is_(None)).returning(runs.c.key)
 
 
 class Records(Rows):
     def create(self, run: Run, execution: str, spec: Spec, phase: str) -> None:
         """Add a run. Its first record, whose spec is a placeholder, gives way to the one that is pinned."""
-        if self.exists(run.key):
-            first = RunStatus.model_validate_json(self._row(run.key).record)
+        sql = self._locks.under(tree_lock(run.root_key))
+        if run.base and (run.is_root or spec.request.kind == "goal"):  # It may revise or replace another.
+            self._locks.take(repository_lock(spec.site.origin))
+        if row := sql.first(_ROW, key=run.key):
+            first = RunStatus.model_validate_json(row.record)
             if first.has_begun or first.ended or not run.base:
                 return
-            self._db.execute(delete(runs).where(runs.c.key == run.key))
+            sql.send(_DELETE, key=run.key)
         status = RunStatus(
             id=run.id,
             kind=spec.request.kind,
@@ -67,13 +75,13 @@ class Records(Rows):
             "revision": 0,
             "record": status.model_dump_json(),
         }
-        self._db.execute(insert(runs), values)
+        sql.send(_CREATE, **values)
         if run.is_root:
             self._tx.controls.create(run.key, spec.legacy.steering)
         link_results(self._tx, run.key, spec)
         if spec.revises:
-            unrevised = update(runs).where(runs.c.key == spec.revises, runs.c.continued_by.is_(None))
-            if not self._db.execute(unrevised.values(continued_by=run.key)).rowcount:
+            alone = self._locks.alone()  # A revision changes another tree.
+            if not alone.returning(_CONTINUE, which=spec.revises, continued_by=run.key):
                 raise LoopwrightError("Another run has just continued it. Wait for that one, or steer it.")
         self._tx.standings.add(run.key, spec)
 
@@ -85,17 +93,18 @@ class Records(Rows):
 
     def mark_reported(self, key: str) -> None:
         """Keep a refused start out of lists, since its caller was told. A watcher can still read it."""
-        self._db.execute(_UPDATE, {"which": key, "phase": REPORTED})
+        self._locks.alone().send(_UPDATE, which=key, phase=REPORTED)
         self._tx.standings.renew(key)
 
     def has_begun(self, key: str) -> bool:
-        return self.exists(key) and RunStatus.model_validate_json(self._row(key).record).has_begun
+        row = self._sql.first(_ROW, key=key)
+        return row is not None and RunStatus.model_validate_json(row.record).has_begun
 
     def has_ended(self, key: str) -> bool:
-        return self._db.scalar(_STATUS, {"key": key}) not in LIVE
+        return self._sql.scalar(_STATUS, key=key) not in LIVE
 
     def exists(self, key: str) -> bool:
-        return self._db.scalar(select(runs.c.key).where(runs.c.key == key)) is not None
+        return self._sql.scalar(_STATUS, key=key) is not None
 
     def spec(self, key: str) -> Spec:
         row = self._row(key)
@@ -114,7 +123,7 @@ class Records(Rows):
         return bool(self._row(key).untrusted)
 
     def distrust(self, key: str) -> None:
-        self._db.execute(_UPDATE, {"which": key, "untrusted": True})
+        self._update(key, untrusted=True)
 
     def untrusted_commits(self, repo: str) -> set[str | None]:
         """Return the last commit of each of the repository's untrusted runs."""
@@ -127,27 +136,29 @@ class Records(Rows):
 
     def save(self, snapshot: Snapshot) -> None:
         """A repeated or overtaken snapshot changes nothing."""
-        values = snapshot.model_dump(include={"revision", "baseline", "evidence", "submission"})
-        values |= _columns(snapshot.status)
-        newer = update(runs).where(runs.c.key == snapshot.run, runs.c.revision < snapshot.revision)
+        row = self._sql.first(_ROW, key=snapshot.run)
+        if not row or row.revision >= snapshot.revision:
+            return
+        self._tx.standings.lock(row, has_ended=snapshot.status.ended)
         if snapshot.evidence:
-            self._keep_round(snapshot, snapshot.evidence)
-        if self._db.execute(newer, values).rowcount:
-            if snapshot.control:
-                self._tx.controls.put(snapshot.run, snapshot.control, snapshot.steering)
-                log = self._tx.results.get(snapshot.run, WaitLog) or WaitLog()
-                if log.update(snapshot.waiters, now=snapshot.worked[1]):
-                    self._tx.results.put(snapshot.run, log)
-            for event in snapshot.events:
-                self.add_event(snapshot.run, event)
-            if snapshot.unsaved and snapshot.status.ended:
-                self._tx.results.put(snapshot.run, UnsavedWork())
-            self._tx.standings.renew(snapshot.run)
+            self._keep_round(row, snapshot, snapshot.evidence)
+        values = snapshot.model_dump(include={"revision", "baseline", "evidence", "submission"})
+        self._update(snapshot.run, **values, **_columns(snapshot.status))
+        if snapshot.control:
+            self._tx.controls.put(snapshot.run, snapshot.control, snapshot.steering)
+            log = self._tx.results.get(snapshot.run, WaitLog) or WaitLog()
+            if log.update(snapshot.waiters, now=snapshot.worked[1]):
+                self._tx.results.put(snapshot.run, log)
+        for event in snapshot.events:
+            self.add_event(snapshot.run, event)
+        if snapshot.unsaved and snapshot.status.ended:
+            self._tx.results.put(snapshot.run, UnsavedWork())
+        self._tx.standings.renew(snapshot.run)
 
     def amend(self, /, key: str, **fields: Any) -> None:
         """Change the record of a run whose workflow is gone."""
-        record = RunStatus.model_validate_json(self._row(key).record).model_copy(update=fields)
-        self._db.execute(update(runs).where(runs.c.key == key), _columns(record))
+        self._locks.alone()  # Anyone may call this, on any run.
+        self._update(key, **_columns(self.bare(key).model_copy(update=fields)))
         self._tx.standings.renew(key)
 
     def force_ending(self, key: str, ending: Ending, last: Snapshot | None = None) -> bool:
@@ -158,7 +169,7 @@ class Records(Rows):
             self.save(last)
         else:
             self.amend(key, **ending.model_dump(), step="ended", requests=[], ended_at=datetime.now(UTC))
-        self._db.execute(_UPDATE, {"which": key, "revision": _LAST_REVISION})
+        self._update(key, revision=_LAST_REVISION)
         if self.has_begun(key):
             self._tx.results.put(key, UnsavedWork())
         return True
@@ -171,7 +182,7 @@ class Records(Rows):
 
     def workflow(self, key: str) -> tuple[str, str]:
         """Return the id of the run's workflow, and of its first execution."""
-        return tuple(self._db.execute(select(runs.c.id, runs.c.execution).where(runs.c.key == key)).one())
+        return tuple(self._sql.one(_WORKFLOW, key=key))
 
     def marked_unsaved(self, after: int) -> tuple[list[str], int]:
         """List the runs whose `UnsavedWork` lies past a position in the results, and return the last one."""
@@ -182,7 +193,10 @@ class Records(Rows):
 
     def note_outage(self, run_id: str, cause: str) -> None:
         """Say what the live root run with this id is retrying. An empty cause says that it is over."""
-        if (key := self.find(run_id)) and not self.has_ended(key):
+        if not (key := self.find(run_id)):
+            return
+        self._locks.take_tree(key)
+        if not self.has_ended(key):
             known = self._tx.results.get(key, Outage)
             if cause and not (known and known.is_current(time.time())):
                 self.note(key, "warning", one_line(f"Waited for this to pass: {cause}", 700))
@@ -196,18 +210,19 @@ class Records(Rows):
         return self._tx.controls.get(root).throttled_by
 
     def set_activity(self, key: str, activity: str) -> None:
-        self._db.execute(_UPDATE, {"which": key, "activity": activity})
+        self._update(key, activity=activity)
 
     def add_event(self, run: str, event: Event) -> None:
         values = {"run": run, "kind": event.kind, "text": event.text, "at": event.at.timestamp()}
-        self._db.execute(insert(events), values)
+        self._locks.in_tree(run).send(_ADD_EVENT, **values)
 
     def note(self, run: str, kind: EventKind, text: str) -> None:
         self.add_event(run, Event(kind=kind, text=text, at=datetime.now(UTC)))
 
     def add_refusal(self, subjects: list[str], model: str, category: str) -> None:
         values = {"model": model, "category": category, "at": time.time()}
-        self._db.execute(insert(refusals), [values | {"subject": subject} for subject in subjects])
+        for subject in subjects:
+            self._locks.none_needed().send(_ADD_REFUSAL, subject=subject, **values)
 
     def refusals(self, subjects: list[str]) -> dict[str, str]:
         """Map each model that has lately refused work on these subjects to the refusal's category."""
@@ -226,7 +241,7 @@ class Records(Rows):
 
     def find(self, run_id: str) -> str | None:
         """A part's id may be given without the suffix that tells its root from others of that name."""
-        key: str | None = self._db.scalar(_NEWEST, {"id": run_id})
+        key: str | None = self._sql.scalar(_NEWEST, id=run_id)
         if not key and "/" in run_id:
             root = self._db.scalar(_NEWEST, {"id": run_id.rpartition("/")[0]})
             parts = select(runs.c.key).where(runs.c.root == root)
@@ -310,17 +325,18 @@ class Records(Rows):
     def receipt(self, key: str) -> Receipt:
         return receipt_of(self._tx, self._row(key))
 
-    def _keep_round(self, snapshot: Snapshot, evidence: str) -> None:
+    def _keep_round(self, row: Any, snapshot: Snapshot, evidence: str) -> None:
         """A verdict arrives with the start of the next iteration, so it belongs to the one on record."""
-        row = self._row(snapshot.run)
-        judged = evidence != row.evidence or any(event.kind == "verdict" for event in snapshot.events)
-        if judged and row.revision < snapshot.revision:
+        if evidence != row.evidence or any(event.kind == "verdict" for event in snapshot.events):
             iteration = RunStatus.model_validate_json(row.record).iterations
             result = IterationEvidence(iteration=iteration, evidence=evidence)
             self._tx.results.put(snapshot.run, result, str(iteration))
 
     def _row(self, key: str) -> Any:
-        return self._db.execute(_ROW, {"key": key}).one()
+        return self._sql.one(_ROW, key=key)
+
+    def _update(self, key: str, /, **values: Any) -> None:
+        self._locks.in_tree(key).send(_UPDATE, which=key, **values)
 
 
 def _readable(untrusted_too: bool) -> ColumnElement[bool]:

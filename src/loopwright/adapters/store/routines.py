@@ -3,21 +3,24 @@
 from collections import defaultdict
 from datetime import UTC, datetime
 
-from sqlalchemy import delete, exists, func, insert, select, update
+from sqlalchemy import delete, exists, func, insert, select
 
-from loopwright.adapters.store.schema import Rows, count_rows, firings, routines, runs, tokens
+from loopwright.adapters.store.locks import routine_lock
+from loopwright.adapters.store.schema import Rows, count_rows, firings, routines, runs, tokens, upsert
 from loopwright.domain.runs.status import RunStatus
 from loopwright.features.routines.schema.definitions import AppliedRoutine
 from loopwright.features.routines.schema.firings import Firing, Queue, Tally
 
 _HOUR = 3600
 _FIXES = 30
+_PUT = upsert(routines, ["name"], "applied")
+_SAVE = upsert(firings, ["id"], "routine", "source", "state", "work", "at", "admitted", "firing")
 
 
 class RoutineRows(Rows):
     def put(self, applied: AppliedRoutine) -> None:
-        self.remove(applied.name)
-        self._db.execute(insert(routines), {"name": applied.name, "applied": applied.model_dump_json()})
+        sql = self._locks.under(routine_lock(applied.name))
+        sql.send(_PUT, name=applied.name, applied=applied.model_dump_json())
 
     def remove(self, name: str) -> None:
         """The routine's firings stay, so that an old key still starts nothing."""
@@ -38,12 +41,16 @@ class RoutineRows(Rows):
             "admitted": firing.admitted_at and firing.admitted_at.timestamp(),
             "firing": firing.model_dump_json(),
         }
-        if not self._db.execute(update(firings).where(firings.c.id == firing.id), values).rowcount:
-            self._db.execute(insert(firings), values)
+        self._locks.under(routine_lock(firing.routine)).send(_SAVE, **values)
 
     def firing(self, run_id: str) -> Firing | None:
         found = self._db.scalar(select(firings.c.firing).where(firings.c.id == run_id))
         return Firing.model_validate_json(found) if found else None
+
+    def firing_to_change(self, run_id: str) -> Firing | None:
+        """Take the lock of the firing's routine, and return the firing as it then is."""
+        firing = self.firing(run_id)
+        return self.firing(run_id) if firing and self._locks.take(routine_lock(firing.routine)) else firing
 
     def firings(self, run_ids: list[str]) -> list[Firing]:
         return [firing for firing in map(self.firing, run_ids) if firing]

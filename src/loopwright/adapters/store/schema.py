@@ -1,8 +1,9 @@
 """The tables. A change here needs a new migration and a new `REVISION`; tests compare the three.
 
-Statements that every turn runs are built once, atop their modules: building costs more than running.
+Statements that every turn runs are built once, atop their modules, and run by `statements.py`.
 """
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import (
@@ -12,7 +13,9 @@ from sqlalchemy import (
     MetaData,
     Select,
     Table,
+    TextClause,
     UniqueConstraint,
+    bindparam,
     false,
     func,
     select,
@@ -176,7 +179,7 @@ charges = Table(
     Column("host", Text, nullable=False),
     Column("role", Text, nullable=False),
     Column("model", Text, nullable=False),
-    Column("state", Text, nullable=False, index=True),  # This is open, settled or estimated.
+    Column("state", Text, nullable=False),  # This is open, settled or estimated.
     Column("reserved", BigInteger, nullable=False),
     Column("cost", BigInteger, nullable=False),  # While open, this is the estimate for a lost call.
     Column("input", BigInteger, nullable=False),
@@ -185,6 +188,7 @@ charges = Table(
     Column("cache_write", BigInteger, nullable=False),
     Column("cache_write_1h", BigInteger, nullable=False),
     Column("searches", Integer, nullable=False),
+    Index("ix_charges_state", "state", "effect"),
 )
 
 effects = Table("effects", metadata, Column("key", Text, primary_key=True), Column("result", Text))
@@ -322,6 +326,15 @@ firings = Table(
 )
 
 
+def upsert(table: Table, keys: Sequence[str], *changed: str, kept: Sequence[str] = ()) -> TextClause:
+    """Insert a row, or else change some columns of the one with its keys. Both databases spell this alike."""
+    names = [*keys, *changed, *kept]
+    return text(
+        f"INSERT INTO {table.name} ({', '.join(names)}) VALUES ({', '.join(f':{name}' for name in names)}) "
+        f"ON CONFLICT ({', '.join(keys)}) DO UPDATE SET {', '.join(f'{n} = excluded.{n}' for n in changed)}"
+    ).bindparams(*(bindparam(name, type_=table.c[name].type) for name in names))
+
+
 def count_rows(db: Connection, query: Select[Any]) -> int:
     return db.scalar(select(func.count()).select_from(query.subquery())) or 0
 
@@ -330,4 +343,4 @@ class Rows:
     """The base of the classes that hold a table's operations. These block, and belong to one transaction."""
 
     def __init__(self, tx: "Tx") -> None:
-        self._tx, self._db = tx, tx.db
+        self._tx, self._db, self._sql, self._locks = tx, tx.db, tx.sql, tx.locks

@@ -6,6 +6,7 @@ from sqlalchemy import ColumnElement, bindparam, select, update
 
 from loopwright.adapters.host.kinds import run_kind
 from loopwright.adapters.store.fates import Fates
+from loopwright.adapters.store.locks import repository_lock, tree_lock
 from loopwright.adapters.store.schema import REPORTED, STILL_ACTIVE, Rows, runs
 from loopwright.domain.common.text import digest
 from loopwright.domain.runs.fates import TAKEN
@@ -26,16 +27,31 @@ from loopwright.domain.runs.status import LIVE, RunStatus
 from loopwright.features.following.schema.follower import Follower
 
 _WITHOUT_TASKS = ("goal", "verify", "agent")  # Their child goals are attempts, or resolve conflicts.
-_STUCK = ("waiting", "failed")
+_STUCK = (
+    select(runs.c.key)
+    .where(runs.c.task == bindparam("task"), runs.c.key != bindparam("key"))
+    .where((runs.c.standing == "waiting") | (runs.c.standing == "failed"))
+    .order_by(runs.c.started)
+)
 _ROW = select(runs).where(runs.c.key == bindparam("key"))
 _UPDATE = update(runs).where(runs.c.key == bindparam("which"))
 _EARLIER = select(runs.c.key).where(runs.c.continued_by == bindparam("key"))
 _TASKS = select(runs).where(runs.c.root == bindparam("key"), runs.c.key != runs.c.root, runs.c.task != "")
-_LATER = select(runs.c.key).where(runs.c.task == bindparam("task"), runs.c.started > bindparam("started"))
+_LATER = (
+    select(runs.c.key).where(runs.c.task == bindparam("task"), runs.c.started > bindparam("started")).limit(1)
+)
 
 
 class Standings(Rows):
-    """Whatever changes a record, a fate or a follower calls one of these in the same transaction."""
+    """Whatever changes a record, a fate or a follower calls one of these in the same transaction.
+
+    A live run's standing depends only on its tree. An ended one's depends on the repository's other runs too.
+    """
+
+    def lock(self, row: Any, has_ended: bool = False) -> bool:
+        """Take the repository's lock if this run's standing needs it. Do so before changing its row."""
+        is_shared = (has_ended or row.status not in LIVE) and (row.root == row.key or bool(row.task))
+        return is_shared and self._locks.take(repository_lock(row.repo))
 
     def add(self, key: str, spec: Spec) -> None:
         """Decide for a new run, and again for those that it revises or replaces."""
@@ -45,8 +61,8 @@ class Standings(Rows):
             self.renew(spec.revises)
         if not task:
             return
-        for earlier in self._keys(runs.c.task == task, runs.c.standing.in_(_STUCK), runs.c.key != key):
-            self.renew(earlier)
+        for earlier in self._sql.all(_STUCK, task=task, key=key):
+            self.renew(earlier.key)
         if spec.depth:  # It may be a task that an earlier backlog never began.
             self._renew_those_showing(self._row(key))
 
@@ -65,14 +81,15 @@ class Standings(Rows):
 
     def renew(self, key: str) -> None:
         """Decide again for a run, and for those that depend on it: its tasks, and what it lands."""
-        row = self._row(key)
+        if self.lock(row := self._row(key)):
+            row = self._row(key)
         if row.root != key:
             self._renew_task(row, self._row(row.root))
             if row.task and row.status not in LIVE:
                 self._renew_those_showing(row)
             return
         run = RunStatus.model_validate_json(row.record)
-        tasks = [] if run.kind in _WITHOUT_TASKS else self._db.execute(_TASKS, {"key": key}).all()
+        tasks = [] if run.kind in _WITHOUT_TASKS else self._sql.all(_TASKS, key=key)
         if not run.ended:
             tasks = [task for task in tasks if task.status in LIVE]
         self._renew_root(row, run, [task.id for task in tasks])
@@ -107,7 +124,7 @@ class Standings(Rows):
         subject = request.ref if isinstance(request, VerifyRequest) else ""
         inherited = spec.revises and self._row(spec.revises).task
         task = inherited or digest(row.repo, request.kind, goal, request.context, subject)
-        self._db.execute(_UPDATE, {"which": key, "task": task})
+        self._locks.under(repository_lock(row.repo)).send(_UPDATE, which=key, task=task)
         return task
 
     def _renew_root(self, row: Any, run: RunStatus, tasks: list[str]) -> None:
@@ -161,7 +178,7 @@ class Standings(Rows):
             followers = (each.status for each in self._tx.followers.of_run(row.key))
             around.is_followed_in_vain = bool(following_problem(followers))
         if row.task and not run.succeeded:
-            later = self._db.scalar(_LATER.limit(1), {"task": row.task, "started": row.started})
+            later = self._sql.scalar(_LATER, task=row.task, started=row.started)
             around.is_overtaken = later is not None
         return around
 
@@ -173,7 +190,7 @@ class Standings(Rows):
                 self._renew_root(row, RunStatus.model_validate_json(row.record), [])
 
     def _first_of_chain(self, row: Any) -> Any:
-        while earlier := self._db.scalar(_EARLIER, {"key": row.key}):
+        while earlier := self._sql.scalar(_EARLIER, key=row.key):
             row = self._row(earlier)
         return row
 
@@ -188,10 +205,11 @@ class Standings(Rows):
     def _set(self, row: Any, standing: Standing, active_until: float, others: str = "") -> None:
         values = {"standing": standing, "active_until": active_until, "other_statuses": others}
         if any(getattr(row, name) != value for name, value in values.items()):
-            self._db.execute(_UPDATE, values | {"which": row.key})
+            lock = tree_lock(row.root) if row.status in LIVE else repository_lock(row.repo)
+            self._locks.under(lock).send(_UPDATE, which=row.key, **values)
 
     def _keys(self, *among: ColumnElement[bool]) -> list[str]:
         return list(self._db.scalars(select(runs.c.key).where(*among).order_by(runs.c.started)))
 
     def _row(self, key: str) -> Any:
-        return self._db.execute(_ROW, {"key": key}).one()
+        return self._sql.one(_ROW, key=key)

@@ -113,7 +113,7 @@ def receipt_of(tx: Tx, row: Any) -> Receipt:
 
 
 def _children(tx: Tx, key: str) -> list[ChildStatus]:
-    rows = tx.db.execute(_CHILDREN, {"key": key})
+    rows = tx.sql.all(_CHILDREN, key=key)
     return [ChildStatus.model_validate(row._asdict()) for row in rows]
 
 
@@ -126,5 +126,5 @@ def _hindrance(tx: Tx, key: str, root: str) -> str:
 
 
 def _events(tx: Tx, key: str) -> list[Event]:
-    rows = tx.db.execute(_EVENTS, {"key": key}).all()
+    rows = tx.sql.all(_EVENTS, key=key)
     return [Event.model_validate(row._asdict()) for row in reversed(rows)]

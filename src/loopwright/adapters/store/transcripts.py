@@ -2,11 +2,13 @@
 
 import json
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import Select, bindparam, func, insert, select, update
+from sqlalchemy import Select, bindparam, func, insert, select, text, update
 
+from loopwright.adapters.store.locks import run_of, tree_lock
 from loopwright.adapters.store.schema import Rows, conversations, messages
 from loopwright.domain.common.base import Ref
 from loopwright.domain.llm.attachments import image_tokens
@@ -19,7 +21,13 @@ _ENTRIES = _COLUMNS.order_by(messages.c.position)
 _ENTRY = _ENTRIES.where(messages.c.position == bindparam("at"))
 _LATER = _ENTRIES.where(messages.c.conversation == bindparam("key"), messages.c.position > bindparam("after"))
 _SAME = select(messages.c.position).filter_by(conversation=bindparam("key"), source=bindparam("source"))
-_APPEND = insert(messages).returning(messages.c.position)
+_APPEND = text(
+    "INSERT INTO messages (conversation, source, role, content, at, calls_tools) "
+    "VALUES (:key, :source, :role, :content, :at, :calls_tools) "
+    "ON CONFLICT (conversation, source) DO NOTHING RETURNING position"
+).columns(messages.c.position)
+_BEGAN = select(func.min(messages.c.at)).where(messages.c.conversation == bindparam("key"))
+_BEGIN = insert(conversations)
 _HEAD = select(conversations).where(conversations.c.key == bindparam("which"))
 _AMEND = update(conversations).where(conversations.c.key == bindparam("which"))
 _GROW = _AMEND.values(new_bytes=conversations.c.new_bytes + bindparam("size"))
@@ -42,33 +50,39 @@ class ConversationRow:
 class Transcripts(Rows):
     def begin(self, key: str, run: Run, role: str, preamble: Preamble) -> bool:
         """Return False if the conversation had begun already."""
-        if fresh := not self._db.scalar(select(conversations.c.key).where(conversations.c.key == key)):
-            text = preamble.model_dump_json()
-            values = {"preamble": self._tx.blobs.put(text), "new_bytes": len(text)}
+        if fresh := not self._sql.first(_HEAD, which=key):
+            dumped = preamble.model_dump_json()
+            values = {"preamble": self._tx.blobs.put(dumped), "new_bytes": len(dumped)}
             values |= {"key": key, "root": run.root_key, "run": run.key, "role": role}
-            self._db.execute(insert(conversations), values)
+            self._locks.under(tree_lock(run.root_key)).send(_BEGIN, **values)
         return fresh
 
     def head(self, key: str) -> ConversationRow:
-        return ConversationRow(*self._db.execute(_HEAD, {"which": key}).one())
+        return ConversationRow(*self._sql.one(_HEAD, which=key))
 
     def amend(self, key: str, **fields: Any) -> None:
-        self._db.execute(_AMEND, fields | {"which": key})
+        self._locks.in_tree(run_of(key)).send(_AMEND, which=key, **fields)
 
     def append(self, key: str, source: str, role: str, content: list[Block]) -> int:
-        """Return the entry's position. A source that was appended before is not appended again."""
-        if (position := self._db.scalar(_SAME, {"key": key, "source": source})) is not None:
-            return int(position)
-        text = json.dumps(content)
+        """Return the entry's position. A source that was appended before is not appended again.
+
+        The tree's lock also makes its positions appear in order, so a reader can go on from the last it saw.
+        """
+        sql, dumped = self._locks.in_tree(run_of(key)), json.dumps(content)
+        values = {
+            "role": role,
+            "content": dumped,
+            "at": time.time(),
+            "calls_tools": bool(tool_calls(content)),
+        }
+        if not (added := sql.returning(_APPEND, key=key, source=source, **values)):
+            return int(sql.scalar(_SAME, key=key, source=source))
         if role == "user":
-            size = len(text) + image_tokens(content) * BYTES_A_TOKEN
-            self._db.execute(_GROW, {"which": key, "size": size})
-        values = {"conversation": key, "source": source, "role": role, "content": text, "at": time.time()}
-        values["calls_tools"] = bool(tool_calls(content))
-        return int(self._db.execute(_APPEND, values).scalar_one())
+            sql.send(_GROW, which=key, size=len(dumped) + image_tokens(content) * BYTES_A_TOKEN)
+        return int(added[0].position)
 
     def entries(self, key: str, after: int = 0) -> list[TranscriptEntry]:
-        return self._load(_LATER, key=key, after=after)
+        return _entries(self._sql.all(_LATER, key=key, after=after))
 
     def replies(self, key: str, turn: str) -> list[TranscriptEntry]:
         """Return the replies that an outside maker got in the launches of one turn."""
@@ -82,10 +96,10 @@ class Transcripts(Rows):
         return [(run, key) for run, key in rows]
 
     def began(self, key: str) -> float:
-        return self._db.scalar(select(func.min(messages.c.at)).where(messages.c.conversation == key)) or 0.0
+        return self._sql.scalar(_BEGAN, key=key) or 0.0
 
     def entry(self, position: int) -> TranscriptEntry:
-        return self._load(_ENTRY, at=position)[0]
+        return _entries(self._sql.all(_ENTRY, at=position))[0]
 
     def since(self, root: str, position: int, limit: int = 500) -> list[TranscriptEntry]:
         keys = _conversations_under(root)
@@ -100,9 +114,12 @@ class Transcripts(Rows):
         entries = [*self.since(root, 0, count), *self._load(_ENTRIES.where(messages.c.position.in_(last)))]
         return list({entry.position: entry for entry in entries}.values())
 
-    def _load(self, query: Select[int, str, str, str], **values: object) -> list[TranscriptEntry]:
-        rows = self._db.execute(query, values)
-        return [TranscriptEntry(position, key, role, json.loads(text)) for position, key, role, text in rows]
+    def _load(self, query: Select[int, str, str, str]) -> list[TranscriptEntry]:
+        return _entries(self._db.execute(query))
+
+
+def _entries(rows: Iterable[Any]) -> list[TranscriptEntry]:
+    return [TranscriptEntry(position, key, role, json.loads(text)) for position, key, role, text in rows]
 
 
 def _conversations_under(run: str) -> Select[str]:

@@ -27,6 +27,8 @@ def upgrade() -> None:
         op.add_column("runs", sa.Column(name, sa.Boolean(), nullable=False, server_default=sa.false()))
     op.create_index("ix_firings_state", "firings", ["state", "routine", "at"])
     op.create_index("ix_firings_admitted", "firings", ["admitted", "routine", "id"])
+    op.drop_index("ix_charges_state", "charges")
+    op.create_index("ix_charges_state", "charges", ["state", "effect"])
     op.create_index("ix_events_kind", "events", ["kind", "at"])
     op.add_column("memory_changes", sa.Column("learned", sa.Double()))
     op.create_index("ix_memory_changes_state", "memory_changes", ["state", "learned", "repo"])
