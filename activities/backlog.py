@@ -37,14 +37,14 @@ class BacklogActivities:
     async def list_tasks(self, run: str) -> schema.Listing:
         spec, tasks = await self._store.spec(run), await self._store.read(reading.tasks_given, run)
         await listing.refresh_earlier(self._store, self._home, spec, tasks)
-        return await self._store.write(listing.list_tasks, run, spec)
+        return await self._store.write_in(run, listing.list_tasks, run, spec)
 
     @implements(schema.ADD_TASK)
     async def add_task(self, addition: schema.Addition) -> schema.Listing:
         spec = await self._store.spec(addition.run)
         await asyncio.to_thread(check_task, addition.task, spec)
         await listing.refresh_earlier(self._store, self._home, spec, [addition.task])
-        return await self._store.write(listing.add_task, addition, spec)
+        return await self._store.write_in(addition.run, listing.add_task, addition, spec)
 
     @implements(schema.NEXT_TASKS)
     async def next_tasks(self, progress: schema.Progress) -> schema.NextTasks:
@@ -65,7 +65,7 @@ class BacklogActivities:
     @implements(schema.NOTE_SETBACK)
     async def note_setback(self, setback: schema.Setback) -> None:
         changes: dict[str, object] = {"ending": setback.ending, "unpublished": setback.unpublished}
-        await self._store.write(_amend, setback.run, setback.number, changes)
+        await self._store.write_in(setback.run, _amend, setback.run, setback.number, changes)
 
     @implements(schema.TALLY_TASKS)
     async def tally_tasks(self, run: str) -> Ending:
@@ -115,7 +115,7 @@ class BacklogActivities:
         names = (numbered(_branch(task), number) for number in range(1, _MOST_NAMESAKES + len(ours)))
         for name in () if task.branch else (each for each in names if each not in ours):
             if not await self._is_taken(spec, spec.options.branch_prefix + name):
-                await self._store.write(_amend, run, task.number, {"branch": name})
+                await self._store.write_in(run, _amend, run, task.number, {"branch": name})
                 return name
         return task.branch or _branch(task)
 

@@ -86,7 +86,7 @@ class ExperimentActivities:
             tx.results.put(run, metric)
             return tx.blobs.put(render("findings", **_log(tx, run)))
 
-        return await self._store.write(record)
+        return await self._store.write_in(run, record)
 
     @implements(schema.ENTER_EXPERIMENT)
     async def enter_experiment(self, entered: schema.LogExperimentInput) -> None:
@@ -110,7 +110,7 @@ class ExperimentActivities:
                 row.best_value = better([baseline.mean, *kept])
             tx.results.put(run, row, str(step.number))
 
-        await self._store.write(enter)
+        await self._store.write_in(run, enter)
 
     @implements(schema.ASK_FOR_IDEAS)
     async def ask_for_ideas(self, asking: schema.IdeasInput) -> Ref:
@@ -122,7 +122,7 @@ class ExperimentActivities:
             goal = render("propose", goal=clip(spec.goal, 20_000), asking=asking, unmet=unmet, **values)
             return tx.blobs.put(_agent(spec, goal, role="experimenter"))
 
-        return await self._store.write(ask)
+        return await self._store.write_under(None, ask)
 
     @implements(schema.READ_IDEAS)
     async def read_ideas(self, asked: tuple[str, str]) -> list[schema.ProposedExperiment]:
@@ -147,7 +147,7 @@ class ExperimentActivities:
                 proposed.append(experiment)
             return proposed
 
-        return await self._store.write(read)
+        return await self._store.write_in(run, read)
 
 
 def _request(spec: Spec) -> schema.OptimizeRequest:

@@ -38,7 +38,7 @@ class FanOutActivities:
                 steps.append(schema.PieceTask(id=piece.id, request=tx.blobs.put(request), after=piece.after))
             return schema.PlanTasks(plan=tx.blobs.put(plan.model_dump_json(indent=2)), steps=steps)
 
-        return await self._store.write(read)
+        return await self._store.write_under(None, read)
 
     @implements(schema.ASK_TO_VERIFY)
     async def ask_to_verify(self, whole: schema.MergedPieces) -> VerificationRefs:
@@ -52,7 +52,7 @@ class FanOutActivities:
             request = tx.blobs.put(VerifyRequest(**spec.restated() | {"checks": checks}))
             return VerificationRefs(request=request, submission=tx.blobs.put(answer) if answer else None)
 
-        return await self._store.write(ask)
+        return await self._store.write_under(None, ask)
 
 
 def build_activities(shared: SharedAdapters) -> list[object]:

@@ -77,7 +77,7 @@ class ScriptActivities:
                 orders = [_order(tx, spec, number, script.calls[number]) for number in numbers]
                 return schema.AdvanceResult(orders=orders)
 
-            return await self._store.write(record)
+            return await self._store.write_in(cursor.run, record)
 
     @implements(schema.ASK_TO_CONFIRM)
     async def ask_to_confirm(self, confirming: schema.ConfirmResultInput) -> VerificationRefs | None:

@@ -58,7 +58,7 @@ class TriageActivities:
         found, notes = await asyncio.to_thread(
             inquiries, survey, line, bool(request.last_good), request.reruns
         )
-        leads = [await self._store.write(_lead, each) for each in found]
+        leads = [await self._store.write_under(None, _lead, each) for each in found]
         return schema.SurveyResult(leads=leads, left_out=await self._store.put(schema.LeftOut(notes=notes)))
 
     @implements(schema.PROBE_FAILURE)
@@ -76,7 +76,7 @@ class TriageActivities:
         if between := inquiry.suspects():
             onto, mirror = spec.base if inquiry.last_good else None, self._mirrors.path(repo)
             inquiry.change = await asyncio.to_thread(dependency_change, mirror, *between, onto)
-        return await self._store.write(_lead, inquiry)
+        return await self._store.write_under(None, _lead, inquiry)
 
     @implements(schema.DECIDE_ON_FAILURE)
     async def decide_on_failure(self, request: schema.DecideInput) -> schema.TriageDecision:
@@ -98,7 +98,7 @@ class TriageActivities:
                 decided.ticket = ChildTask(name=name, kind="goal", request=goal, phase="fix", publish=True)
             return decided
 
-        return await self._store.write(record)
+        return await self._store.write_under(None, record)
 
     @implements(schema.CONCLUDE_TRIAGE)
     async def conclude_triage(self, request: schema.ConcludeInput) -> schema.TriageConclusion:
@@ -116,7 +116,7 @@ class TriageActivities:
             ending = digest.triage_ending(findings, notes, open_fixes)
             return schema.TriageConclusion(digest=ref, ending=ending)
 
-        return await self._store.write(conclude)
+        return await self._store.write_under(None, conclude)
 
     @implements(schema.REMEMBER_FAILURES)
     async def remember_failures(self, run: str) -> None:

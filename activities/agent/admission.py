@@ -58,7 +58,7 @@ def reserve(tx: Tx, spec: Spec, turn: Turn, control: ControlRow, quote: Quote) -
             reply.reason += " That is this attempt's share of the run's budget."
         return reply
     lost = quote.lost_usage(max_tokens)
-    tx.ledger.reserve(payer, quote.worst_cost(max_tokens), lost, quote.model.cost(lost))
+    tx.ledger.reserve(payer, quote.worst_cost(max_tokens), lost, quote.model.cost(lost), day.limit)
     return max_tokens
 
 

@@ -130,7 +130,7 @@ class Conversations:
             if conversation.role == "maker":
                 _choose_cache(tx, conversation.key, message.prompts)
 
-        await self._store.write(append)
+        await self._store.write_in(message.run.root_key, append)
 
     async def _with_screened_instructions(self, spec: Spec, run: str) -> Spec:
         """A project's instructions may import STATE.md."""

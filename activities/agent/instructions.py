@@ -38,7 +38,9 @@ async def pin_instructions(spec: Spec, store: Store, mirrors: Mirrors) -> None:
     texts = fit([each.text for each in found.at_start], ROOM_AT_START)
     spec.instructions = {each.name: text for each, text in zip(found.at_start, texts, strict=True)}
     refs = (
-        await store.write(lambda tx: [tx.blobs.put(each.text) for each in found.later]) if found.later else []
+        await store.write_under(None, lambda tx: [tx.blobs.put(each.text) for each in found.later])
+        if found.later
+        else []
     )
     spec.scoped_instructions = [
         ScopedInstructions(name=each.name, scope=each.scope, text=ref)

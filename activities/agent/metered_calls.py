@@ -55,8 +55,8 @@ class CallRecords:
     ) -> TurnResult | None:
         """Settle the call and keep its reply. Return how it failed, if it did."""
         async with self._lock:
-            failure = await self._store.write(
-                _record_charge, self._spec, turn, call, attempt, billed, earlier_faults
+            failure = await self._store.write_in(
+                turn.root, _record_charge, self._spec, turn, call, attempt, billed, earlier_faults
             )
             self.calls -= not attempt.reached
             if isinstance(attempt.outcome, Completion) and self._answered:
@@ -78,7 +78,7 @@ class CallRecords:
                 tx.transcripts.append(key, f"{turn.key}/results", "user", new)
             return work(tx)
 
-        done = await self._store.write(write)
+        done = await self._store.write_in(turn.root, write)
         note_answered(self._answered, new)
         return done, new
 

@@ -101,7 +101,7 @@ class ModelActivities:
             try:
                 with self._cache_gate.lead(prefix):
                     known = self._transcripts.pop(key, [])
-                    admitted = await self._store.write(_admit, spec, turn, known)
+                    admitted = await self._store.write_in(turn.root, _admit, spec, turn, known)
                     if isinstance(admitted, TurnResult):
                         return lambda _: _later(turn, admitted)
                     self._remember(key, admitted.entries)

@@ -64,7 +64,7 @@ class OutsideMakerActivities:
             await self._conversations.tell(turn.message)
 
         async def job(interrupted: bool) -> Recorder[TurnResult]:
-            if must_wait := await self._store.write(_admit, turn, interrupted):
+            if must_wait := await self._store.write_in(turn.root, _admit, turn, interrupted):
                 return recorder(_record, turn, _Outcome(must_wait))
             skills = await self._skills(spec, turn)
             outcome = await self._work(spec, asked, skills)

@@ -61,7 +61,7 @@ class TrialActivities:
             refs = {"request": tx.blobs.put(request), "seat": tx.blobs.put(setup)}
             return ChildTask(name=trial.name, kind="agent", phase=variant.arm, commit=start, **refs)
 
-        return await self._store.write(write)
+        return await self._store.write_under(None, write)
 
     @implements(schema.SEAL_GRADING)
     async def seal_grading(self, attempt: schema.TrialAttempt) -> ChildTask | None:
@@ -91,7 +91,7 @@ class TrialActivities:
                 name=name, kind="verify", phase="grading", commit=commit, submission=answer, **refs
             )
 
-        return await self._store.write(write)
+        return await self._store.write_under(None, write)
 
     @implements(schema.UNSEAL_TRIAL)
     async def unseal_trial(self, trial: schema.TrialTask) -> None:
@@ -125,7 +125,7 @@ class TrialActivities:
             tx.results.put(trial.run.key, result, trial.name)
             return schema.TrialGrade(outcome=outcome, out_of_budget=result.out_of_budget)
 
-        return await self._store.write(record)
+        return await self._store.write_in(trial.run.key, record)
 
     async def _case(self, trial: schema.TrialTask) -> EvalCase:
         return (await self._isolation.suite(trial.run.key)).cases[trial.case]

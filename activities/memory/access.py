@@ -53,7 +53,7 @@ class MemoryAccess:
             tx.memory.record_given(spec.place.origin, key, given)
             return tx.blobs.put(briefing)
 
-        spec.briefing = await self._store.write(keep)
+        spec.briefing = await self._store.write_in(key, keep)
         spec.subjects += [f"skill:{name}" for name in briefing.loaded]
         spec.warnings += memory.warnings[:10]
         spec.consulted = started_from(briefing) if given else ""

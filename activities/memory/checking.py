@@ -54,7 +54,7 @@ class FactChecker:
     async def report(self, spec: Spec, run: str, memory: Memory, runs: Runs, ids: Collection[str]) -> None:
         if lines := rechecks.report(memory, runs, ids):
             secrets = self._writer.secrets(spec.site)
-            await self._store.write(_note_once, run, [mask(line, secrets) for line in lines])
+            await self._store.write_in(run, _note_once, run, [mask(line, secrets) for line in lines])
 
     async def record(self, spec: Spec, run: str, job: str, commit: str, runs: Runs) -> None:
         """Keep confirmations in the store. Change memory only for the main line, or for `memory recheck`."""

@@ -40,7 +40,7 @@ class DistillActivities:
                 has_proofs=any(map(proof_of, found)),
             )
 
-        return await self._store.write(gather)
+        return await self._store.write_in(request.run, gather)
 
     @implements(schema.STATE_CLAIMS)
     async def state_claims(self, examination: schema.Examination) -> Ref | None:
@@ -52,7 +52,7 @@ class DistillActivities:
             text = render("claims", claims=claims, experiments=transcript(tried, _EXPERIMENTS))
             return tx.blobs.put(text) if claims else None
 
-        return await self._store.write(state)
+        return await self._store.write_under(None, state)
 
     @implements(schema.WRITE_PROPOSALS)
     async def write_proposals(self, examination: schema.Examination) -> None:

@@ -84,7 +84,7 @@ class DossierActivities:
                 record=tx.blobs.put(record), entries=tx.blobs.put(entries), tier=tier
             )
 
-        return await self._store.write(compile_)
+        return await self._store.write_in(run, compile_)
 
 
 def recent_runs(tx: Tx, spec: Spec) -> list[str]:

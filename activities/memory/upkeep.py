@@ -7,6 +7,7 @@ from loopwright.activities.memory.checking import FactChecker
 from loopwright.activities.runtime.defining import implements
 from loopwright.adapters.browser.images import screenshot_files
 from loopwright.adapters.store.database import Store, Tx
+from loopwright.adapters.store.locks import memory_lock
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.runs.spec import Spec
 from loopwright.features.memory.io.credit import read_credits
@@ -61,7 +62,7 @@ class UpkeepActivities:
                 tx.memory.mark_dream(repo)
             return due
 
-        return await self._store.write(claim)
+        return await self._store.write_under(memory_lock(repo), claim)
 
     @implements(schema.TIDY_MEMORY)
     async def tidy_memory(self, run: str) -> None:

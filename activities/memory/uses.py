@@ -35,4 +35,6 @@ class Uses:
             return await self._store.record_memory_used(repo, self._run, [f"skill:{skill.name}"])
         shown = read_skill(text, skill.file, skill.path, [])
         read, entries = SkillRead(name=skill.name, body=loaded_body(shown)), [e.id for e in shown.entries]
-        return await self._store.write(lambda tx: tx.memory.record_read(repo, self._run, read, entries))
+        return await self._store.write_in(
+            self._run, lambda tx: tx.memory.record_read(repo, self._run, read, entries)
+        )

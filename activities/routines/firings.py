@@ -8,6 +8,7 @@ from loopwright.activities.runtime.defining import implements
 from loopwright.activities.runtime.effects import Effects, Recorder
 from loopwright.adapters.host.notifier import Notifier
 from loopwright.adapters.store.database import Store, Tx
+from loopwright.adapters.store.locks import routine_lock
 from loopwright.domain.common.base import Record
 from loopwright.domain.runs.status import RunStatus
 from loopwright.features.routines.io.dispatch import Dispatcher
@@ -27,7 +28,9 @@ class FiringActivities:
     @implements(schema.ADMIT_FIRING)
     async def admit_firing(self, arrival: schema.Arrival) -> schema.Admission:
         await self._dispatcher.repair(arrival.routine)
-        firing, turn = await self._store.write(_decide, arrival, activity.info().workflow_id or "")
+        firing, turn = await self._store.write_under(
+            routine_lock(arrival.routine), _decide, arrival, activity.info().workflow_id or ""
+        )
         if turn:
             wait = next_look(firing, turn.ahead, datetime.now(UTC))
             return schema.Admission(id=firing.id, wait=wait, reason=turn.reason)
@@ -57,7 +60,7 @@ class FiringActivities:
     @implements(schema.SETTLE_FIRING)
     async def settle_firing(self, outcome: schema.FiringResult) -> schema.SettledFiring:
         def settle(tx: Tx) -> tuple[str, schema.SettledFiring]:
-            firing = tx.routines.firing(outcome.id)
+            firing = tx.routines.firing_to_change(outcome.id)
             assert firing
             applied, ran = tx.routines.get(firing.routine), tx.records.find(firing.id) is not None
             if firing.state == "queued":
@@ -73,7 +76,7 @@ class FiringActivities:
             has_news = firing.paused_it or not (ran or outcome.ending.status == "cancelled")
             return firing.routine, schema.SettledFiring(digest=digest, has_news=has_news)
 
-        routine, settled = await self._store.write(settle)
+        routine, settled = await self._store.write_under(None, settle)
         await self._dispatcher.move_on(routine)
         return settled
 

@@ -36,9 +36,9 @@ class LaunchActivities:
         try:
             launch = await self._launch(applied, firing)
         except Unavailable as error:  # The firing has no run yet whose status could name the outage.
-            await self._store.write(_set_retrying, run_id, f"Still trying to fetch. {error}")
+            await self._store.write_under(None, _set_retrying, run_id, f"Still trying to fetch. {error}")
             raise
-        await self._store.write(_set_retrying, run_id, "")
+        await self._store.write_under(None, _set_retrying, run_id, "")
         return launch
 
     async def _launch(self, applied: AppliedRoutine, firing: Firing) -> Launch:
@@ -146,5 +146,5 @@ class LaunchActivities:
 
 
 def _set_retrying(tx: Tx, run_id: str, text: str) -> None:
-    if (firing := tx.routines.firing(run_id)) and firing.retrying != text:
+    if (firing := tx.routines.firing_to_change(run_id)) and firing.retrying != text:
         tx.routines.save(firing.model_copy(update={"retrying": text}))

@@ -77,7 +77,7 @@ class Effects:
         is_retry = False
         while True:
             with contextlib.suppress(Unavailable):
-                return await self._store.write(finish)
+                return await self._store.write_in(key, finish)
             is_retry = True
             await asyncio.sleep(_STORE_RETRY_SECONDS)
 

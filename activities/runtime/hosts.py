@@ -4,6 +4,7 @@ import time
 
 from loopwright.activities.runtime.defining import implements
 from loopwright.adapters.store.database import Store, Tx
+from loopwright.adapters.store.locks import repository_lock
 from loopwright.domain.common.base import format_duration
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.runs.context import Run
@@ -41,12 +42,18 @@ def assign_host(tx: Tx, key: str, spec: Spec, parent: Run | None, here: str) -> 
         return parent.queue
     label, timeout = spec.options.label, spec.options.host_timeout
     if not (placed := tx.hosts.placement(key)):
+        if (
+            spec.site.url
+        ):  # Runs that open at once must each count the others, or one host would get them all.
+            tx.locks.take(repository_lock(spec.site.origin))
         able = [host.queue for host in fit(tx.hosts.all(), label, time.time())]
         if label and not parent and not (able if spec.site.url else here in able):
             where = "No running worker has" if spec.site.url else "The worker that took this path lacks"
             raise LoopwrightError(f"{where} the label {label!r}. Start `loopwright worker --label {label}`.")
         fallback = HostRoute.read(parent.queue).queue if parent else here
-        tx.hosts.place(key, able[0] if able and spec.site.url else fallback, label)
+        tx.hosts.place(
+            key, able[0] if able and spec.site.url else fallback, label, parent.root_key if parent else key
+        )
         placed = tx.hosts.placement(key)
     assert placed
     return str(HostRoute(queue=placed.queue, placement=key if spec.site.url else "", patience=timeout))

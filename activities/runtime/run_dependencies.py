@@ -38,7 +38,7 @@ async def choose_dependencies(key: str, spec: Spec, store: Store, mirrors: Mirro
         site.branch_tip = spec.start if isinstance(request, VerifyRequest) else ""
         return
     sharers = [(await store.spec(run)).site.installs_of or run for run in earlier]
-    await store.write(_take_over, key, sharers)
+    await store.write_in(key, _take_over, key, sharers)
 
 
 def checks_of(spec: Spec) -> list[str]:

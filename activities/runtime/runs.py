@@ -70,7 +70,7 @@ class RunActivities:
             run.queue = assign_host(tx, key, spec, child.parent if child else None, self._host.queue)
             tx.records.create(run, opening.execution, spec, phase)
 
-        await self._store.write(create)
+        await self._store.write_in(run.root_key, create)
         if spec.request.kind == "verify":  # It makes no commit of its own.
             await summarise_work(self._store, self._mirrors, run, spec, spec.start)
         elif spec.adds_to:
@@ -135,7 +135,7 @@ class RunActivities:
             )
 
         await self._name_senders(snapshot.events)
-        return await self._store.write(save)
+        return await self._store.write_in(snapshot.root, save)
 
     @implements(schema.CLOSE_RUN)
     async def close_run(self, snapshot: Snapshot) -> RunStatus:
@@ -145,7 +145,7 @@ class RunActivities:
             return as_result(tx.records.status(snapshot.run)) if snapshot.control else snapshot.status
 
         await self._name_senders(snapshot.events)
-        status = await self._store.write(save)
+        status = await self._store.write_in(snapshot.root, save)
         await self._unseal(snapshot.run)
         why = f": {status.reason}" if status.status == "error" else ""  # Other reasons quote the work.
         logger.info("Ended as %s, for $%.4f%s", status.status, status.cost_usd, why)

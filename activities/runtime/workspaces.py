@@ -100,7 +100,7 @@ class WorkspaceActivities:
             tx.proposals.put(run.key, "files", edited, diff)
             return tx.blobs.put(shown) if (shown := tx.proposals.shown(run.key)) else None
 
-        work.proposals = await self._store.write(propose)
+        work.proposals = await self._store.write_in(run.key, propose)
         answer = await self._store.text(request.submission) if request.submission else ""
         work.words_count = not beside_the_point(spec.wanted, answer, bool(work.proposals))
         return work
@@ -204,7 +204,7 @@ async def summarise_work(
     """Store a commit's diffstat and the maker's closing words, so that a status needs no git."""
     changes = await mirrors.compare(spec.site.mirror, run.base, commit, file_changes)
     summary = WorkSummary(changes=changes, closing_words=clip(words.strip(), _LONGEST_WORDS))
-    await store.write(lambda tx: tx.results.put(run.key, summary, commit))
+    await store.put_result(run.key, summary, commit)
 
 
 def _keep_draft(tx: Tx, request: schema.SaveWorkInput, commit: str, message: str) -> None:

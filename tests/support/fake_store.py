@@ -19,6 +19,11 @@ class FakeStore:
     async def write(self, work):
         return work(self)
 
+    async def write_in(self, _run, work):
+        return work(self)
+
+    write_under = write_in
+
 
 class _Results:
     def __init__(self):

@@ -269,7 +269,7 @@ async def test_a_stale_key_is_replaced_and_an_outage_of_the_store_leaves_nothing
         await until(lambda: len(api.seen) == 2)
         assert "bearer key-2" in api.seen[1][0]
         with monkeypatch.context() as outage:
-            outage.setattr(run.store, "write", away)
+            outage.setattr(run.store, "write_in", away)
             finish.set()
             await lost
             with pytest.raises(Unavailable):

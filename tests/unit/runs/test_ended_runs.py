@@ -68,16 +68,16 @@ async def test_no_run_goes_on_from_work_that_is_not_on_its_branch_yet(activities
 @pytest.mark.parametrize("committed", [False, True])
 async def test_a_reply_that_is_paid_for_outlasts_an_outage_of_the_store(activities, monkeypatch, committed):
     """With `committed`, the store took the write and only its answer was lost."""
-    run, write, failures = await activities.open(), activities.store.write, []
+    run, write, failures = await activities.open(), activities.store.write_in, []
 
-    async def failing_once(work, *rest, **more):
+    async def failing_once(key, work, *rest, **more):
         if work.__name__ != "finish" or failures:
-            return await write(work, *rest, **more)
-        failures.append(committed and await write(work))
+            return await write(key, work, *rest, **more)
+        failures.append(committed and await write(key, work))
         raise Unavailable("The store cannot be used.")
 
     monkeypatch.setattr(effects, "_STORE_RETRY_SECONDS", 0)
-    monkeypatch.setattr(activities.store, "write", failing_once)
+    monkeypatch.setattr(activities.store, "write_in", failing_once)
     activities.script(maker=refusal(after=say("I had begun.")))
     assert (await run.turn(run.agent())).kind == "refusal"
     status = await run.status()

@@ -240,7 +240,7 @@ async def test_an_outage_is_not_acknowledged_and_a_firing_left_half_made_blocks_
 
     await routine.add(QUICK, github=on("issue_comment"))
     async with in_process() as http:
-        for owner, method in ((Store, "read"), (Store, "write"), (Schedules, "fire")):
+        for owner, method in ((Store, "read"), (Store, "write_under"), (Schedules, "fire")):
             with monkeypatch.context() as patch:
                 patch.setattr(owner, method, away)
                 assert (await deliver(http, comment(), "first")).status_code == 503

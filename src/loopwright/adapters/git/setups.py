@@ -72,7 +72,7 @@ class Setups:
         assert self._store, "installs need a store"
         layer = await self._installed(site, run, (await self._installs(site, sharer)).plus(install, sharer))
         # `grant` reads the installs again, since another child of the run may have added one.
-        await self._store.write(grant, sharer, install)
+        await self._store.write_in(sharer, grant, sharer, install)
         return layer
 
     def offer(self, site: CommandEnvironment, layer: Layer, own: bool = False) -> Offer:
@@ -202,7 +202,7 @@ class Setups:
 
     async def _note(self, run: str, kind: EventKind, *texts: str) -> None:
         if self._store:
-            await self._store.write(_note, run, kind, texts)
+            await self._store.write_in(run, _note, run, kind, texts)
         if self._say:
             self._say("\n".join(texts))
 
@@ -212,7 +212,7 @@ class Setups:
         own, inherited = [await self._store.read(granted, key) for key in (run, site.inherits)]
         if own.commands or not inherited.commands:
             return own
-        await self._store.write(_inherit, run, inherited)
+        await self._store.write_in(run, _inherit, run, inherited)
         return inherited
 
 

@@ -330,7 +330,7 @@ class Worktrees:
 
     async def _record_refusals(self, site: CommandEnvironment, run: str, result: CommandResult) -> None:
         if result.refused and self._store:
-            await self._store.write(_keep_refusals, {run, site.installs_of or run}, result.refused)
+            await self._store.write_in(run, _keep_refusals, {run, site.installs_of or run}, result.refused)
 
     def _folders(self, site: CommandEnvironment, worktree: Worktree, run: str) -> WorktreeFolders:
         state = worktree.state()

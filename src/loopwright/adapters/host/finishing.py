@@ -228,7 +228,7 @@ class Finisher:
 
         if owner.committer == HARNESS and rewriter.finished:
             await self._warn(_NO_IDENTITY)
-        return await self._store.write(keep)
+        return await self._store.write_in(self._key, keep)
 
     async def _plain_message(self, work: Unfinished, step: Step, plan: Plan) -> str:
         spec, before = self._spec, plan.trees_before[step.source.id]
@@ -264,7 +264,7 @@ class Finisher:
                 judged == work.commit or await self._mirrors.tree(self._repo, judged) == commits[commit].tree
             )
             summary.judged_as = judged if is_same else ""
-        await store.write(lambda tx: tx.results.put(self._key, summary, commit))
+        await store.put_result(self._key, summary, commit)
 
     def _merge(self, into: str, commit: str) -> tuple[str, str] | None:
         merged, conflicts = merge(self._mirror, into, commit, "")

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from loopwright.adapters.git.checkout import find_root, inspect_checkout
 from loopwright.adapters.stack.service import why_unattended
 from loopwright.adapters.store.database import Store, Tx
+from loopwright.adapters.store.locks import routine_lock
 from loopwright.client.handle import RunHandle
 from loopwright.client.session import POLL, Session, no_run_of_firing
 from loopwright.domain.common.base import parse
@@ -149,7 +150,7 @@ class Routines:
             schedules = await self._schedules()
             with contextlib.suppress(Unavailable):  # The firing's workflow does this again.
                 await (await self._dispatcher()).repair(name)
-            firing = await self._store.write(receive)
+            firing = await self._store.write_under(routine_lock(name), receive)
             if firing.is_live and not firing.execution:
                 await schedules.fire(firing)  # Temporal refuses a repeated id.
         return firing

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from loopwright.adapters.host.fates import refresh_fates
 from loopwright.adapters.store.database import Store, Tx
+from loopwright.adapters.store.locks import repository_lock
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import dollars, one_line, plural
 from loopwright.domain.runs.options import Allowance
@@ -107,6 +108,7 @@ def _extend(
         after = prerequisites([*(each.task for each in listed), *tasks])
     except ValueError as error:
         raise LoopwrightError(f"{error}.") from None
+    tx.locks.take(claims := repository_lock(spec.site.origin))
     new = {number: past_of(tx, task, spec) for number, task in enumerate(tasks, len(listed) + 1)}
     # The owner may yet answer one of this backlog's own tasks, so what comes after it is taken on.
     known = {e.number: Past() if e.allowance else as_past(find(tx, key, e)) for e in listed}
@@ -131,9 +133,9 @@ def _extend(
             row.worked_at, row.allowance = Place(backlog=key, number=number), _allowance(spec, count)
             if earlier and tx.records.exists(goal_key(earlier)):
                 row.retries = tx.records.newest_revision(goal_key(earlier))
-            tx.results.put(name, Claim(place=row.worked_at), wording)
+            tx.results.put(name, Claim(place=row.worked_at), wording, claims)
         tx.results.put(key, row, str(number))
-        tx.results.put(name, Mention(place=Place(backlog=key, number=number)), key)
+        tx.results.put(name, Mention(place=Place(backlog=key, number=number)), key, claims)
         added.append(row)
     return added
 

@@ -102,7 +102,7 @@ class Corrections:
             if change:
                 tx.records.note(key, "memory", change.summary)
 
-        await self._store.write(keep)
+        await self._store.write_in(key, keep)
 
     async def _suspend(self, key: str, spec: Spec, why: str, facts_too: bool) -> None:
         """With no `why`, restore what the chain's runs taught."""

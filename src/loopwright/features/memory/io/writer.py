@@ -39,4 +39,4 @@ class MemoryWriter:
                 if not (change.after and change.after.suspended and change.at < began):
                     tx.records.note(run, "memory", change.summary)
 
-        await self._store.write(record)
+        await self._store.write_in(run, record)
