@@ -18,6 +18,8 @@ from loopwright.adapters.git.dependencies import Offer, relocated
 from loopwright.adapters.git.worktree import Worktree
 from loopwright.adapters.host.disk import disk_guard
 from loopwright.adapters.host.files import delete, write_atomically
+from loopwright.adapters.host.progress import Progress
+from loopwright.adapters.sandbox.contract import Watch
 from loopwright.adapters.sandbox.dependencies import DependencyMount
 from loopwright.adapters.sandbox.environments import is_environment, python_packages
 from loopwright.adapters.sandbox.shell import script
@@ -43,7 +45,8 @@ class Layer(Record):
 
 
 Build = Callable[
-    [CommandEnvironment, str, Worktree, Offer | None, str, bool], Awaitable[tuple[CommandResult, Layer]]
+    [CommandEnvironment, str, Worktree, Offer | None, str, bool, Watch | None],
+    Awaitable[tuple[CommandResult, Layer]],
 ]
 """Runs a run's command in a new worktree of the base. If it is installing, it gets copies and a network."""
 
@@ -55,8 +58,8 @@ class FailedInstall(LoopwrightError):
 
 
 class Layers:
-    def __init__(self, home: Path, build: Build) -> None:
-        self._root, self._build = home / "environments", build
+    def __init__(self, home: Path, build: Build, progress: Progress) -> None:
+        self._root, self._build, self._progress = home / "environments", build, progress
         self._disk, self._awaits_room = disk_guard(home), set[str]()
         self._locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
@@ -67,16 +70,25 @@ class Layers:
         return Worktree(self._root / layer.key).tree
 
     async def make(
-        self, site: CommandEnvironment, run: str, key: str, under: Offer | None, command: str, what: str
+        self,
+        site: CommandEnvironment,
+        run: str,
+        key: str,
+        under: Offer | None,
+        command: str,
+        what: str,
+        shown_as: str = "",
     ) -> Layer:
+        """`shown_as` is the command as a person would write it, if that differs."""
         worktree, record = Worktree(self._root / key), self._root / key / "layer.json"
         async with self._making(worktree.folder) as is_new:
             if is_new:
                 if key in self._awaits_room and self._disk.shortage():
                     raise self._disk.error()
-                result, layer = await self._build(
-                    site, run, worktree, under, script("install") + command, True
-                )
+                async with self._progress.showing(run, shown_as or command, kind="setup") as shown:
+                    result, layer = await self._build(
+                        site, run, worktree, under, script("install") + command, True, shown
+                    )
                 if result.exit_code or result.timed_out:
                     await asyncio.to_thread(worktree.clear)
                     if result.no_room and result.lacked_room and not result.no_room.is_cause:
@@ -104,7 +116,7 @@ class Layers:
         try:
             there = site.model_copy(update={"folder": folder})
             line = f"cd {shlex.quote('./' + folder)} && {command}"
-            return (await self._build(there, run, worktree, offer, line, False))[0]
+            return (await self._build(there, run, worktree, offer, line, False, None))[0]
         finally:
             await asyncio.to_thread(delete, worktree.folder)
 

@@ -32,7 +32,7 @@ from loopwright.domain.workspace.environment import CommandEnvironment
 from loopwright.domain.workspace.installs import Installs, decides_setup, setup_script
 from loopwright.domain.workspace.manifests.finding import projects_for
 from loopwright.domain.workspace.manifests.python import MANIFESTS
-from loopwright.domain.workspace.needs import Need, failed_step, install_script
+from loopwright.domain.workspace.needs import Need, failed_step, install_script, setup_setting
 
 if TYPE_CHECKING:
     from loopwright.adapters.store.database import Store, Tx
@@ -120,7 +120,7 @@ class Setups:
         key = f"setup-{digest(site.repo, setup, site.sandbox, site.toolchain, inputs)}"
         if self._say and not self._layers.has(key):
             self._say(f"Running `setup`: {one_line(setup, 200)}")
-        make = functools.partial(self._layers.make, site, run)
+        make = functools.partial(self._layers.make, site, run, shown_as=setup)
         layer = await make(key, None, setup_script(setup), "The `setup` command")
         if site.sealed and not all(map(is_installed_by_setup, layer.loans)):
             # It built something, perhaps from a later commit, which would show a trial its answer.
@@ -165,7 +165,8 @@ class Setups:
             extended = {need.environment_path for need in needs}
             offer = functools.partial(_only, [each for each in loans if str(each.path) in extended])
             try:
-                layer = await self._layers.make(site, run, key, offer, command, "The install")
+                plainly = setup_setting([need.project for need in needs], site.checks)
+                layer = await self._layers.make(site, run, key, offer, command, "The install", plainly)
                 break
             except FailedInstall as error:
                 if error.result.lacked_room:

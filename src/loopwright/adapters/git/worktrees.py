@@ -34,6 +34,7 @@ from loopwright.adapters.sandbox.grants import secrets_of
 from loopwright.adapters.sandbox.shell import service_failed
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.secrets import mask_values
+from loopwright.domain.runs.progress import CommandKind
 from loopwright.domain.workspace.check_folders import folder_of
 from loopwright.domain.workspace.credentials import FoundSecret
 from loopwright.domain.workspace.declaring import declare
@@ -64,8 +65,8 @@ class Worktrees:
         """Without a `store`, there are no installs. `say` is told of dependencies as they are set up."""
         self._home, self._mirrors, self._sandboxes, self._store = home.resolve(), mirrors, sandboxes, store
         self._disk = disk_guard(home)
-        self.progress = Progress(store)
-        self._layers = Layers(self._home, self._build)
+        self.progress = Progress(store, say)
+        self._layers = Layers(self._home, self._build, self.progress)
         self._setups = Setups(self._layers, mirrors, store, say)
 
     async def run(
@@ -99,6 +100,13 @@ class Worktrees:
         if result.exit_code and site.as_declared:
             result.output += dropped_note((await self._layer(site, workspace)).dropped)
         return result
+
+    async def run_shown(
+        self, site: CommandEnvironment, workspace: Workspace, command: str, timeout: float, kind: CommandKind
+    ) -> CommandResult:
+        """Run a command, and show it to whoever watches its run."""
+        async with self.progress.showing(workspace.run, command, kind=kind) as shown:
+            return await self.run(site, workspace, command, timeout, watch=shown)
 
     async def enter(
         self, site: CommandEnvironment, workspace: Workspace, extra: Iterable[Mount] = (), command: str = ""
@@ -303,6 +311,7 @@ class Worktrees:
         under: Offer | None,
         command: str,
         installing: bool,
+        watch: Watch | None,
     ) -> tuple[CommandResult, Layer]:
         online, mirror = site.for_setup(), self._mirrors.path(site.mirror)
         sandbox = self._sandboxes[site.sandbox]
@@ -320,9 +329,8 @@ class Worktrees:
             added = worktree.added_files(mirror, wrapper)
             return Layer(loans=added, changed=worktree.changed(mirror, wrapper))
 
-        async with self.progress.showing(run, command, kind="setup") as shown:
-            launch = replace(await asyncio.to_thread(configure), disk=self._disk, watch=shown)
-            result = await run_command(online, sandbox, launch, command, site.setup_timeout)
+        launch = replace(await asyncio.to_thread(configure), disk=self._disk, watch=watch)
+        result = await run_command(online, sandbox, launch, command, site.setup_timeout)
         if not installing:
             return result, Layer()
         await self._record_refusals(site, run, result)

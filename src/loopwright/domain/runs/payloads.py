@@ -40,6 +40,7 @@ def brief_status(run: RunStatus) -> RunStatus:
             "guard": guard,
             "changes": run.changes[:500],
             "events": [],
+            "commands": [],
             "failures": [],
             "experiments": [],
             "cases": [case.model_copy(update={"reason": "", "tags": []}) for case in run.cases],

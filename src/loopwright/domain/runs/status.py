@@ -178,7 +178,7 @@ class RunStatus(Record):
     activity: str = ""
     """The latest tool call."""
     commands: list[RunningCommand] = []
-    """The checks, installs and slow commands that are under way, with those of a root's parts."""
+    """The checks, installs and slow commands that are under way, with those of its parts."""
     ui: str | None = None
     """Its page in Temporal's UI, while the server runs. The client fills it in."""
     script: str | None = None

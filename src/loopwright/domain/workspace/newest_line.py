@@ -1,13 +1,23 @@
 """Finds the newest line in the output of a command that is still printing."""
 
+import codecs
+import re
 from collections.abc import Collection, Mapping
 
 from loopwright.domain.common.secrets import SHORTEST, mask, mask_values
-from loopwright.domain.common.text import one_line
-from loopwright.domain.verify.output import as_shown
+from loopwright.domain.common.text import printable
+from loopwright.domain.verify.output import without_escapes
 
 WIDTH = 200
-_KEPT = 16 * 1024
+_KEPT = 8 * 1024
+_SHORTEST_PART = 8
+
+# `services.sh` says what it waits for in an escape code, which the command's result leaves out.
+_ASIDE = re.compile(r"\A.*\x1b_loopwright ([^\x1b]*)\x1b\\", re.DOTALL)
+_UNFINISHED_ESCAPE = re.compile(r"\x1b(?:\[[0-?]*|[\]_][^\x07\x1b\n]*\x1b?)?\Z")
+_TO_THE_MARGIN = re.compile(r"\x1b\[\d*[EFG]")
+# An install's script marks its steps, and runners say where they wrote the report that we asked for.
+_OURS = re.compile(r"^loopwright: setting up |loopwright-reports")
 
 
 class NewestLine:
@@ -15,24 +25,71 @@ class NewestLine:
 
     def __init__(self, secrets: Mapping[str, str], until: str = "") -> None:
         """What follows `until` is not the command's own."""
-        self._secrets, self._until = secrets, until.encode()
-        self._tail, self._is_over = b"", False
+        self._secrets, self._until = _with_their_lines(secrets), until.encode()
+        self._longest = max(map(len, self._secrets.values()), default=0)
+        self._tail, self._is_cut, self._is_over = b"", False, False
+        self._text: str | None = ""
 
     def add(self, chunk: bytes) -> None:
-        if not self._is_over:
-            tail = self._tail + chunk
-            if self._until and (end := tail.find(self._until)) >= 0:
-                tail, self._is_over = tail[:end], True
-            self._tail = tail[-_KEPT:]
+        if self._is_over:
+            return
+        tail = self._tail + chunk
+        if self._until and (end := tail.find(self._until)) >= 0:
+            tail, self._is_over = tail[:end], True
+        self._tail, self._text = tail[-_KEPT - self._longest :], None
+        self._is_cut |= len(self._tail) < len(tail)
 
     def text(self) -> str:
-        shown = as_shown(mask_values(self._tail, self._secrets).decode(errors="replace"))
-        shown = mask_values(shown.encode(), self._secrets).decode(errors="replace")
-        shown = _without_a_start(shown, self._secrets.values())
-        return one_line(mask(shown.rstrip().rpartition("\n")[2]), WIDTH)
+        """Return the last line that is not blank, even if it has no end yet, as plain text."""
+        if self._text is None:
+            lines = (" ".join(line.split()) for line in reversed(self._shown().splitlines()))
+            self._text = shortened(next((line for line in lines if line and not _OURS.search(line)), ""))
+        return self._text
+
+    def _shown(self) -> str:
+        # This decoder holds back a character whose last bytes are still to come.
+        text = codecs.getincrementaldecoder("utf-8")("surrogateescape").decode(self._tail)
+        text = _UNFINISHED_ESCAPE.sub("", self._masked(text))
+        text, asides = _ASIDE.subn(r"\1\n", text)
+        # Taking out escape codes can join the parts of a secret, so it is masked again.
+        text = mask(self._masked(_after_backspaces(without_escapes(_TO_THE_MARGIN.sub("\r", text)))))
+        return text[self._longest :] if self._is_cut and not asides else text  # The cut may split a secret.
+
+    def _masked(self, text: str) -> str:
+        whole = _without_a_beginning(text, [*self._secrets.values(), self._until.decode()])
+        masked = mask_values(whole.encode(errors="surrogateescape"), self._secrets)
+        return masked.decode(errors="surrogateescape")
 
 
-def _without_a_start(text: str, values: Collection[str]) -> str:
+def shortened(line: str) -> str:
+    """Keep both ends, since a line of dots grows at its end."""
+    head = WIDTH * 2 // 3
+    return printable(line if len(line) <= WIDTH else f"{line[:head]}…{line[head + 1 - WIDTH :]}")
+
+
+def _with_their_lines(secrets: Mapping[str, str]) -> dict[str, str]:
+    """One line of a key may be all that is shown of it."""
+    found = {name: value for name, value in secrets.items() if len(value) >= SHORTEST}
+    return {
+        f"line {number} of {name}": line
+        for name, value in found.items()
+        for number, line in enumerate(value.splitlines(), 1)
+        if _SHORTEST_PART <= len(line) < len(value)
+    } | found
+
+
+def _without_a_beginning(text: str, values: Collection[str]) -> str:
     """Hold back an end of the text that the next read may turn into one of these values."""
-    starts = (size for value in values for size in range(SHORTEST, len(value)) if text.endswith(value[:size]))
-    return text[: len(text) - max(starts, default=0)]
+    sizes = (size for value in values for size in range(1, len(value)) if text.endswith(value[:size]))
+    cut = len(text) - max(sizes, default=0)
+    for value in values:  # A whole value must stay whole, or it would not be masked.
+        if 0 <= (start := text.find(value, max(cut - len(value) + 1, 0))) < cut:
+            cut = start + len(value)
+    return text[:cut]
+
+
+def _after_backspaces(text: str) -> str:
+    first, *pieces = text.split("\b")
+    for piece in pieces:
+        first = (first if first.endswith("\n") else first[:-1]) + piece
+    return first
