@@ -54,7 +54,9 @@ class ExperimentActivities:
             async with contextlib.nullcontext() if request.overlap else self._machine:
                 if interrupted:
                     await self._worktrees.remove(workspace)
-                ran = await self._worktrees.run(spec.site, workspace, request.metric, request.metric_timeout)
+                ran = await self._worktrees.run_shown(
+                    spec.site, workspace, request.metric, request.metric_timeout, "metric"
+                )
             reading = read_metric(ran, request.metric_field, request.metric_pattern)
             if reading.fault and workspace.commit == spec.base:
                 run = CheckRun(request.metric, ran, WrappedCheck(request.metric).unwrap(ran.output, {}))

@@ -155,7 +155,7 @@ class ToolActivities:
 
     async def _bash(self, spec: Spec, workspace: Workspace, command: str) -> _Outcome:
         limit = spec.options.command_timeout
-        result = await self._worktrees.run(spec.site, workspace, command, limit)
+        result = await self._worktrees.run_shown(spec.site, workspace, command, limit, "command")
         text = render("result", limit=limit, **result.model_dump())
         # The output of a command that was cut short says this already.
         return _Outcome(f"{text}\n[{result.no_room}]" if result.no_room and not result.lacked_room else text)

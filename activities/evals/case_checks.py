@@ -85,11 +85,13 @@ class CaseChecks:
 
         async def fault_of(command: str, step: str) -> str | None:
             """Return None if the step passes."""
-            ran = await run_check(
-                WrappedCheck(step, options.test_report),
-                lambda script: self._worktrees.run(site, workspace, script, options.check_timeout),
-                secrets_of(site),
-            )
+            wrapped, timeout = WrappedCheck(step, options.test_report), options.check_timeout
+            async with self._worktrees.progress.showing(workspace.run, step, until=wrapped.marker) as shown:
+                ran = await run_check(
+                    wrapped,
+                    lambda script: self._worktrees.run(site, workspace, script, timeout, watch=shown),
+                    secrets_of(site),
+                )
             allowed = exempt(case.allow_failing or options.allow_failing, ran.tests)
             if (check := ran.result().judged_by_tests(ran.tests, allowed)).passed:
                 return None

@@ -38,7 +38,7 @@ logger = logging.getLogger(__name__)
 class RunActivities:
     def __init__(self, shared: SharedAdapters, specs: SpecBuilder) -> None:
         self._store, self._host, self._mirrors = shared.store, shared.host, shared.mirrors
-        self._temporal, self._specs = shared.temporal, specs
+        self._temporal, self._specs, self._progress = shared.temporal, specs, shared.worktrees.progress
         self._attributes = SearchAttributes(shared.temporal)
 
     @implements(schema.OPEN_RUN)
@@ -89,7 +89,9 @@ class RunActivities:
     async def _pin_in_time(self, key: str, request: AnyRequest) -> Spec:
         seconds = max(request.time_limit, _LEAST_TIME_TO_OPEN)
         with contextlib.suppress(TimeoutError):
-            return await asyncio.wait_for(self._specs.pin(key, request), seconds)
+            async with self._progress.showing(key, request.repo, kind="repository") as shown:
+                shown.begin("running")  # The first mirror of a large repository takes a while.
+                return await asyncio.wait_for(self._specs.pin(key, request), seconds)
         raise TimedOut(f"Reading {mask(request.repo)} had not finished after {format_duration(seconds)}.")
 
     @implements(schema.REFUSE_START)

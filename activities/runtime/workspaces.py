@@ -133,7 +133,9 @@ class WorkspaceActivities:
 
         async def job(_interrupted: bool) -> Recorder[schema.CommandOutput]:
             command = await self._store.text(request.command)
-            ran = await self._worktrees.run(spec.site, workspace, command, spec.options.check_timeout)
+            ran = await self._worktrees.run_shown(
+                spec.site, workspace, command, spec.options.check_timeout, "command"
+            )
             return lambda tx: schema.CommandOutput(result=tx.blobs.put(ran))
 
         return await self._effects.once(f"{workspace.key}/command", workspace.key, schema.CommandOutput, job)

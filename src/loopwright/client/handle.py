@@ -75,7 +75,8 @@ class RunHandle:
             reading = 0 if probe else time.monotonic() - began
             pause = min(1.25 * pause, _SLOWEST_POLL)  # A client may watch a quiet run all night.
             if status != previous:
-                pause = POLL
+                # A running command changes every second, which is no sign that the run is about to.
+                pause = pause if status.commands and status.events == previous.events else POLL
                 yield status
 
     async def result(self) -> RunStatus:
@@ -322,7 +323,7 @@ class RunHandle:
             self._away_since = self._away_since or time.monotonic()
             if time.monotonic() - self._away_since > _STORE_BACK_WITHIN:
                 raise
-            return last.model_copy(update={"reason": str(error)})
+            return last.model_copy(update={"reason": str(error), "commands": []})
         self._away_since = 0.0
         return status
 

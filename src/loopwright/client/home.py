@@ -1,7 +1,7 @@
 """The private additions to `Client` that the command line and the gateway need."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -85,7 +85,10 @@ class Home(Client):
         store = self._session.store
         return short_names(await store.read(known_repos)) if await store.exists() else {}
 
-    async def transcript(self, run_id: str, follow: bool) -> AsyncIterator[TranscriptEntry]:
+    async def transcript(
+        self, run_id: str, follow: bool, show: Callable[[RunStatus], None] = lambda _: None
+    ) -> AsyncIterator[TranscriptEntry]:
+        """`show` is given the run's status while nothing is said."""
         store, key = self._session.store, await self._session.newest(run_id)
 
         position, last_round = 0, not follow
@@ -95,7 +98,8 @@ class Home(Client):
                 yield entry
             if not entries:
                 await asyncio.sleep(POLL * 3)
-                last_round = (await self._session.status(key)).ended
+                show(status := await self._session.status(key))
+                last_round = status.ended
 
     async def root_of(self, run_id: str) -> RunHandle:
         """Return the run that this one is a part of, or else itself."""

@@ -24,6 +24,7 @@ from loopwright.domain.common.text import one_line
 from loopwright.domain.runs.context import run_key
 from loopwright.domain.runs.outages import SAVING
 from loopwright.domain.runs.payloads import check_size
+from loopwright.domain.runs.progress import ProgressLog
 from loopwright.domain.runs.requests import AnyRequest, RunInput, check_id, id_words, request_from
 from loopwright.domain.runs.spec import Spec
 from loopwright.domain.runs.status import RunStatus
@@ -83,8 +84,10 @@ class Session:
             execution = await self.temporal.start(request.workflow, run_id, request, one_line(request.goal))
             key = await self._recorded(run_id, execution)
             # Stop waiting at an outage too, which the run's status then names.
-            deadline = time.monotonic() + ANSWERS_WITHIN
+            deadline, log = time.monotonic() + ANSWERS_WITHIN, ProgressLog(run_id)
             while not (status := await self.status(key)).has_begun:
+                for line in log.lines(status.commands, time.monotonic()):
+                    self.progress(line)
                 if status.reason and (status.reason != _NO_ANSWER or time.monotonic() > deadline):
                     break
                 await self.keep_alive()
@@ -153,7 +156,7 @@ class Session:
     async def _status(self, key: str, probe: bool) -> RunStatus:
         status = await self.store.status(key)
         if not status.ended and not self.stack.find():
-            status.reason = f"{status.reason} {self.stack.absence}".strip()
+            status.reason, status.commands = f"{status.reason} {self.stack.absence}".strip(), []
         elif not status.ended and probe:
             found = await self.temporal.describe(*await self.store.workflow_of(key))
             if found and found.ending:

@@ -65,13 +65,20 @@ class Screenshotter:
             "libraries": folders,
             "seconds": seconds,
         }
-        done = await sandbox.run(
-            replace(launch, environment=_driver_variables(site, launch)),
-            [str(python), "-I", "-S", "-B", str(script)],
-            json.dumps(job).encode(),
-            _BROWSER_SECONDS + seconds * (1 + 3 * len(scene.viewports)),
-            _REPORT_BYTES,
-        )
+        # The driver's output is its report, so no line of it is shown.
+        async with self._worktrees.progress.showing(
+            workspace.run, scene.command, kind="screenshots"
+        ) as shown:
+            shown.begin("running")
+            done = await sandbox.run(
+                replace(launch, environment=_driver_variables(site, launch)),
+                [str(python), "-I", "-S", "-B", str(script)],
+                json.dumps(job).encode(),
+                _BROWSER_SECONDS + seconds * (1 + 3 * len(scene.viewports)),
+                _REPORT_BYTES,
+            )
+            if not done.timed_out:
+                shown.ended(done.seconds)
         return await asyncio.to_thread(_read, done.output, key, secrets_of(site))
 
 

@@ -59,7 +59,10 @@ class Host:
         The client calls this to fail early, and the worker calls it again for the spec that it stores.
         """
         kind, url = run_kind(request.kind), request.repo if is_url(request.repo) else ""
-        folder = str(Remote.at(self._settings.home, url).refresh()) if url else request.repo
+        remote = Remote.at(self._settings.home, url) if url else None
+        if progress and remote and not remote.clone.exists():
+            progress(f"Cloning {url} (first use only)")
+        folder = str(remote.refresh()) if remote else request.repo
         checkout = inspect_checkout(folder)
         root = Path(checkout.root)
         base, start = kind.commits(request, checkout)

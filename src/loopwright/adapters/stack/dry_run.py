@@ -17,7 +17,7 @@ from loopwright.adapters.git.worktrees import Worktrees
 from loopwright.adapters.host.checks import choose_checks
 from loopwright.adapters.host.differences import obstacles_of
 from loopwright.adapters.sandbox.backends import sandboxes
-from loopwright.adapters.sandbox.contract import LaunchConfig, WorktreeFolders
+from loopwright.adapters.sandbox.contract import LaunchConfig, Watch, WorktreeFolders
 from loopwright.adapters.sandbox.environments import (
     activated_by_shell,
     environment_to_activate,
@@ -150,7 +150,11 @@ class _DryRun:
         """Return the run, its exempt tests and what it lacked."""
         site, workspace = self._site, self._workspace
         self._say(f"Trying `{one_line(command)}` on HEAD")
-        run = await run_check(self._wrap(command), self._in_the_sandbox, secrets_of(site))
+        wrapped = self._wrap(command)
+        async with self._worktrees.progress.showing(workspace.run, command, until=wrapped.marker) as shown:
+            run = await run_check(
+                wrapped, lambda script: self._in_the_sandbox(script, shown), secrets_of(site)
+            )
         await self._worktrees.restore(site, workspace)
         allowed = exempt(self._settings.allow_failing, run.tests)
         found = await obstacles_of(run, site, workspace, self._worktrees, self._mirrors, allowed)
@@ -163,8 +167,9 @@ class _DryRun:
     def _wrap(self, command: str) -> WrappedCheck:
         return WrappedCheck(command, self._settings.test_report)
 
-    async def _in_the_sandbox(self, script: str) -> CommandResult:
-        return await self._worktrees.run(self._site, self._workspace, script, self._settings.check_timeout)
+    async def _in_the_sandbox(self, script: str, watch: Watch | None = None) -> CommandResult:
+        timeout = self._settings.check_timeout
+        return await self._worktrees.run(self._site, self._workspace, script, timeout, watch=watch)
 
     async def _idle_environment(self, command: str) -> Path | None:
         """Return the checkout's environment that the sandbox activates, if the owner's shell has none."""

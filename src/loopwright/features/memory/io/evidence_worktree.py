@@ -66,7 +66,7 @@ class EvidenceWorktree:
     async def run(self, proof: Proof, seconds: float) -> ProofRun:
         await self.make_ready()
         self._is_clean = False
-        ran = await self._worktrees.run(self._site, self._workspace, proof.command, seconds)
+        ran = await self._worktrees.run_shown(self._site, self._workspace, proof.command, seconds, "evidence")
         result = ProofRun(held=False, output=clip(ran.output, _LONGEST_OUTPUT))
         if ran.timed_out:
             result.unchecked = TOO_SLOW

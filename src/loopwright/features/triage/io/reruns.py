@@ -49,9 +49,11 @@ class Reruns:
         check = with_pytest_options(command, ["--continue-on-collection-errors"])
         wrapped = WrappedCheck(check, spec.options.test_report)
         await self._worktrees.restore(site, workspace)
-        ran = await self._worktrees.run(site, workspace, wrapped.script, timeout)
-        if pytest_refused(ran.output):
-            ran = await self._worktrees.run(site, workspace, replace(wrapped, pytest=False).script, timeout)
+        async with self._worktrees.progress.showing(workspace.run, command, until=wrapped.marker) as shown:
+            ran = await self._worktrees.run(site, workspace, wrapped.script, timeout, watch=shown)
+            if pytest_refused(ran.output):
+                script = replace(wrapped, pytest=False).script
+                ran = await self._worktrees.run(site, workspace, script, timeout, watch=shown)
         if workspace.commit == spec.base and _is_the_only_evidence(spec):
             run = CheckRun(
                 command, ran, await asyncio.to_thread(wrapped.unwrap, ran.output, secrets_of(site))

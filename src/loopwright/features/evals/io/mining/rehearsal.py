@@ -248,11 +248,13 @@ class _Stage:
         site = self.site.for_checks() if commit == self.fixed else self.site
         new = Workspace(key=f"{self.run}-{commit[:12]}", run=self.run, queue="", commit=commit)
         workspace, timeout = self.used.setdefault(commit, new), min(self.spec.options.check_timeout, patience)
-        run = await run_check(
-            WrappedCheck(command, self.spec.options.test_report, afresh=True),
-            lambda script: self.worktrees.run(site, workspace, script, timeout),
-            secrets_of(site),
-        )
+        wrapped = WrappedCheck(command, self.spec.options.test_report, afresh=True)
+        async with self.worktrees.progress.showing(self.run, command, until=wrapped.marker) as shown:
+            run = await run_check(
+                wrapped,
+                lambda script: self.worktrees.run(site, workspace, script, timeout, watch=shown),
+                secrets_of(site),
+            )
         rewrote = await self.worktrees.restore(site, workspace)
         return CheckObservation(run.result().model_copy(update={"rewrote": rewrote}), run.tests)
 
