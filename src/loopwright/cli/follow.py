@@ -11,6 +11,7 @@ import typer
 from rich.live import Live
 
 from loopwright.cli.output import console, emit, is_interactive, note
+from loopwright.cli.progress import Footer, can_redraw
 from loopwright.cli.views import event_line, live_view, show_status
 from loopwright.client import RunHandle
 from loopwright.domain.runs.status import RunStatus
@@ -61,8 +62,8 @@ async def watch(run: RunHandle, stay: bool) -> RunStatus:
 def progress(run_id: str) -> Iterator[Callable[[RunStatus], None]]:
     """Yield a function that shows, on stderr, what is new in a status."""
     errors, shown, reason, link = console(stderr=True), 0, "", ""
-    named = 0
-    live = Live(console=errors, transient=True, redirect_stdout=False) if errors.is_terminal else None
+    named, footer = 0, Footer()
+    live = Live(console=errors, transient=True, redirect_stdout=False) if can_redraw() else None
 
     def show(status: RunStatus) -> None:
         nonlocal shown, reason, link, named
@@ -76,7 +77,9 @@ def progress(run_id: str) -> Iterator[Callable[[RunStatus], None]]:
                 note(*event_line(event))
         if live:
             live.update(live_view(status))
-        elif status.status == "running" and (cause := _COUNTDOWN.sub("", status.reason)) not in ("", reason):
+            return
+        footer.show(status)
+        if status.status == "running" and (cause := _COUNTDOWN.sub("", status.reason)) not in ("", reason):
             reason = cause
             note(status.reason)
 

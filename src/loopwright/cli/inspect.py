@@ -1,5 +1,6 @@
 """Commands that look at runs."""
 
+import contextlib
 import sys
 import tempfile
 from collections.abc import Awaitable, Callable
@@ -161,17 +162,19 @@ def logs(
     """
     import asyncio
 
+    from loopwright.cli.progress import Footer
     from loopwright.cli.views import show_entry
     from loopwright.client.home import Home
 
-    async def read() -> None:
+    async def read(footer: Footer) -> None:
         home = Home()
-        entries = home.transcript(run_id, follow)
+        entries = home.transcript(run_id, follow, footer.show)
         if as_json:
             emit({"id": run_id, "messages": [vars(entry) async for entry in entries]})
             return
         speaker, ids = "", dict[str, str]()
         async for entry in entries:
+            footer.close()
             if entry.conversation != speaker:
                 speaker = entry.conversation
                 key, _, name = speaker.partition("/")
@@ -182,7 +185,8 @@ def logs(
         if not speaker:
             note("There is no transcript: no agent has begun, or `gc` has reclaimed it.")
 
-    asyncio.run(read())
+    with contextlib.closing(Footer()) as footer:
+        asyncio.run(read(footer))
 
 
 def screenshots(

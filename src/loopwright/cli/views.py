@@ -11,6 +11,7 @@ from rich.text import Text
 
 from loopwright.adapters.host.kinds import run_kind
 from loopwright.cli.output import console, out
+from loopwright.cli.progress import command_lines
 from loopwright.domain.commits.messages import not_signed
 from loopwright.domain.common.base import format_duration
 from loopwright.domain.common.text import (
@@ -24,12 +25,14 @@ from loopwright.domain.common.text import (
 )
 from loopwright.domain.llm.transcripts import TranscriptEntry, readable
 from loopwright.domain.runs import attempts
+from loopwright.domain.runs.progress import the_rest
 from loopwright.domain.runs.status import LIVE, SUCCESS, Event, RunStatus
 from loopwright.domain.verify.output import ending
 from loopwright.domain.verify.verdicts import CriterionResult
 from loopwright.domain.workspace.changes import diffstat, file_list
 
 MARKS = {True: ("✓", "green"), False: ("✗", "red"), None: ("·", "dim")}
+_MOST_COMMANDS = 12
 _EVENT_STYLES = {"warning": "yellow", "refusal": "yellow", "waiting": "yellow", "step": "bold"}
 
 
@@ -52,7 +55,8 @@ def live_view(run: RunStatus) -> RenderableType:
         Text(),
         Spinner("dots", Text(f"{doing} · {count} · {run.spend}", colour(run))),
     ]
-    if run.status == "running" and run.activity:
+    lines += command_lines(run)
+    if run.status == "running" and run.activity and not run.commands:
         lines.append(Text(f"  {run.activity}", "dim", no_wrap=True, overflow="ellipsis"))
     for criterion in run.criteria:
         mark, style = MARKS[criterion.met]
@@ -103,6 +107,12 @@ def show_status(run: RunStatus, program: str = "loopwright") -> None:
     _row("Goal", one_line(run.goal))
     if not run.ended:
         _row("Step", f"{run.step} ({run.activity})" if run.activity else run.step)
+    for number, command in enumerate(run.commands[:_MOST_COMMANDS]):
+        _row("" if number else "Now", command.heading(run.id))
+        if command.line:
+            out(f"{'':<9}│ {command.line}", "dim")
+    if rest := the_rest(run.commands, _MOST_COMMANDS):
+        _row("", rest)
     for request in run.requests:
         _row("Request", f"{request.id}, open until {request.expires_at.astimezone():%Y-%m-%d %H:%M}")
     remembered = ["memory"] if view.shows_memory_edits else []

@@ -44,7 +44,7 @@ class Reports:
             repos = [str(repo)] if is_exact else await session.repos_meant(repo)
             found = await self._inbox.read(repos, limit)
         if found.running.items and not session.stack.find():
-            absence = {"detail": session.stack.absence}
+            absence = {"detail": session.stack.absence, "commands": []}
             found.running.items = [item.model_copy(update=absence) for item in found.running.items]
         found.daily_budget_usd = session.settings.daily_budget
         return found
@@ -57,7 +57,7 @@ class Reports:
             await look_everywhere(self._session.store, self._session.settings, [key])
         status = await self._session.status(key)  # This notices a lost workflow or a stopped stack.
         found = await self._session.store.read(read_report, key)
-        found.ui = status.ui
+        found.ui, found.commands = status.ui, status.commands
         if found.status == status.status:
             found.reason = status.reason
         await add_diffs(found, self._session.mirrors, whole)

@@ -1,5 +1,6 @@
 """`loopwright run`."""
 
+import contextlib
 from collections.abc import Awaitable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -69,13 +70,16 @@ def _save_path(name: str, repo: str) -> Path:
 
 
 async def _reviewed(starting: "Awaitable[RunHandle]", ask: bool, save_to: Path | None) -> "RunHandle":
+    from loopwright.cli.progress import Footer
     from loopwright.features.scripting.service import save_script
 
     run = await starting
     note(f"Run {run.id} is writing the script.")
-    async for status in run.watch():
-        if status.status == "waiting" or (status.script and not ask):
-            break
+    with contextlib.closing(Footer()) as footer:
+        async for status in run.watch():
+            footer.show(status)
+            if status.status == "waiting" or (status.script and not ask):
+                break
     if not status.script:
         note("There is no script yet." + (" Nothing was saved." if save_to else ""))
         return run

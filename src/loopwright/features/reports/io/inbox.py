@@ -108,7 +108,8 @@ class InboxReader:
         if entry.standing == "ready" and (discarded := discarded_under(tx, entry.key)):
             item.can_land, item.detail = False, holding(discarded)  # The page ticks whatever can land.
         changes = not run.ended or run.tasks or any(each.is_live for each in run.following)
-        self._items[entry.key] = entry, time.monotonic() + (_LIVE_SECONDS if changes else float("inf")), item
+        lasts = 0 if run.commands else _LIVE_SECONDS if changes else math.inf
+        self._items[entry.key] = entry, time.monotonic() + lasts, item
         return item
 
 

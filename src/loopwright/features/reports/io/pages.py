@@ -13,6 +13,7 @@ from markupsafe import Markup, escape
 from loopwright.domain.common.base import format_duration
 from loopwright.domain.common.charts import as_svg
 from loopwright.domain.common.text import clip, digest, dollars, one_line, plural, printable
+from loopwright.domain.runs.progress import the_rest
 from loopwright.domain.runs.receipts import cache_hit_rate, percent
 from loopwright.features.experiments.schema.noise import figure
 from loopwright.features.memory.schema.entries import SECTION_NAMES
@@ -59,7 +60,7 @@ def environment() -> Environment:
         auto_reload=False,
         extensions=["jinja2.ext.do"],
     )
-    for each in (clip, dollars, one_line, plural, figure, percent, markdown.tone, markdown.words):
+    for each in (clip, dollars, one_line, plural, figure, percent, the_rest, markdown.tone, markdown.words):
         found.filters[each.__name__] = each
     found.filters |= {
         "duration": format_duration,

@@ -4,6 +4,7 @@ from datetime import datetime
 
 from loopwright.domain.common.base import Record
 from loopwright.domain.common.text import clip, first_paragraph, one_line, plural
+from loopwright.domain.runs.progress import RunningCommand
 from loopwright.domain.runs.standings import Standing, as_task, following_problem, never_began
 from loopwright.domain.runs.status import ApprovalRequest, RunStatus
 from loopwright.features.routines.schema.definitions import AppliedRoutine
@@ -24,6 +25,7 @@ class InboxItem(Record):
     """The id of the run that it is part of, which takes its controls."""
     detail: str = ""
     """Its question, its proof in a sentence, why it failed, or what it is doing."""
+    commands: list[RunningCommand] = []
     requests: list[ApprovalRequest] = []
     next_step: str = ""
     branch: str | None = None
@@ -83,6 +85,7 @@ def item_of(run: RunStatus, root: RunStatus | None, standing: Standing, has_goal
         root=root.id if root else None,
         detail=clip(detail, 2000) if standing == "waiting" else one_line(detail, 2000),
         requests=[each for each in run.requests if each.id not in theirs] if standing == "waiting" else [],
+        commands=run.commands,
         files=len(run.changes),
         added=sum(change.added for change in run.changes),
         removed=sum(change.removed for change in run.changes),
