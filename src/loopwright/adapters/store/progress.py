@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from sqlalchemy import bindparam, delete, insert, select
 
@@ -40,15 +40,15 @@ class ProgressRow:
     """This is where its run was placed when it began."""
 
 
-def under_way(tx: Tx, run: Any) -> list[RunningCommand]:
-    """List the commands of the run with this row, and of its parts. A silent worker's are left out."""
+def under_way(tx: Tx, root: str, part: str | None = None) -> list[RunningCommand]:
+    """List the commands in a root's tree, or under the part with this id. A silent worker's are left out."""
     now = time.time()
     found = [
         RunningCommand.model_validate_json(row.shown).model_copy(
             update={"run": row.id, "seconds": int(max(now - row.since, 0))}
         )
-        for row in tx.db.execute(_UNDER_WAY, {"root": run.root, "since": now - SILENT_AFTER})
-        if run.key == run.root or f"{row.id}/".startswith(f"{run.id}/")
+        for row in tx.db.execute(_UNDER_WAY, {"root": root, "since": now - SILENT_AFTER})
+        if part is None or f"{row.id}/".startswith(f"{part}/")
     ]
     return in_order(
         sorted(found, key=lambda each: (each.run, each.kind, each.label, each.number, each.command))

@@ -87,7 +87,7 @@ def status_of(tx: Tx, row: Any) -> RunStatus:
     if status.status == "running":
         status.reason, status.activity = _hindrance(tx, key, row.root), row.activity
     if not status.ended:
-        status.commands = under_way(tx, row)
+        status.commands = under_way(tx, row.root, None if row.root == key else row.id)
     if status.ended and (unsaved := tx.results.get(key, UnsavedWork)):
         status.unsaved = unsaved.reason
     fixes = spec.request.fired.open_fixes if spec.request.fired and status.succeeded else []

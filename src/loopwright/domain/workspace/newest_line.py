@@ -11,6 +11,7 @@ from loopwright.domain.verify.output import without_escapes
 WIDTH = 200
 _KEPT = 8 * 1024
 _SHORTEST_PART = 8
+_CONTINUING = bytes(range(0x80, 0xC0))  # In UTF-8, no character begins with one of these.
 
 # `services.sh` says what it waits for in an escape code, which the command's result leaves out.
 _ASIDE = re.compile(r"\A.*\x1b_loopwright ([^\x1b]*)\x1b\\", re.DOTALL)
@@ -48,15 +49,16 @@ class NewestLine:
 
     def _shown(self) -> str:
         # This decoder holds back a character whose last bytes are still to come.
-        text = codecs.getincrementaldecoder("utf-8")("surrogateescape").decode(self._tail)
+        text = codecs.getincrementaldecoder("utf-8")("surrogateescape").decode(self._tail.lstrip(_CONTINUING))
         text = _UNFINISHED_ESCAPE.sub("", self._masked(text))
-        text, asides = _ASIDE.subn(r"\1\n", text)
+        text = _TO_THE_MARGIN.sub("\r", _ASIDE.sub(r"\1\n", text))
         # Taking out escape codes can join the parts of a secret, so it is masked again.
-        text = mask(self._masked(_after_backspaces(without_escapes(_TO_THE_MARGIN.sub("\r", text)))))
-        return text[self._longest :] if self._is_cut and not asides else text  # The cut may split a secret.
+        return mask(self._masked(_after_backspaces(without_escapes(text))))
 
     def _masked(self, text: str) -> str:
         whole = _without_a_beginning(text, [*self._secrets.values(), self._until.decode()])
+        if self._is_cut:  # Read backwards, it may begin a secret too.
+            whole = _without_a_beginning(whole[::-1], [each[::-1] for each in self._secrets.values()])[::-1]
         masked = mask_values(whole.encode(errors="surrogateescape"), self._secrets)
         return masked.decode(errors="surrogateescape")
 

@@ -12,10 +12,12 @@ from loopwright.adapters.host.fates import folder_of, is_local, refresh_fates
 from loopwright.adapters.store.database import Store, Tx
 from loopwright.adapters.store.fates import verified_goals
 from loopwright.adapters.store.listing import Entry, Selection, count, entries, known_repos
+from loopwright.adapters.store.progress import under_way
 from loopwright.domain.common.text import one_line
 from loopwright.domain.llm.models import to_dollars
 from loopwright.domain.runs.repositories import short_names
 from loopwright.domain.runs.standings import NEEDS, Need
+from loopwright.domain.runs.status import LIVE
 from loopwright.features.backlog.io.reading import discarded_under
 from loopwright.features.backlog.schema.tasks import holding
 from loopwright.features.reports.logic.inbox import (
@@ -84,7 +86,8 @@ class InboxReader:
         for need, found in shown.items():
             is_full = len(found) == _room(need, limit)
             total = self._total(tx, need, _selection(need, repos), found) if is_full else len(found)
-            setattr(inbox, need, Section(items=[self._item(tx, each) for each in found], total=total))
+            items = [_with_commands(tx, each, self._item(tx, each)) for each in found]
+            setattr(inbox, need, Section(items=items, total=total))
         return inbox
 
     def _total(self, tx: Tx, need: Need, among: Selection, shown: list[Entry]) -> int:
@@ -108,9 +111,17 @@ class InboxReader:
         if entry.standing == "ready" and (discarded := discarded_under(tx, entry.key)):
             item.can_land, item.detail = False, holding(discarded)  # The page ticks whatever can land.
         changes = not run.ended or run.tasks or any(each.is_live for each in run.following)
-        lasts = 0 if run.commands else _LIVE_SECONDS if changes else math.inf
-        self._items[entry.key] = entry, time.monotonic() + lasts, item
+        self._items[entry.key] = entry, time.monotonic() + (_LIVE_SECONDS if changes else float("inf")), item
         return item
+
+
+def _with_commands(tx: Tx, entry: Entry, item: InboxItem) -> InboxItem:
+    """These change every second, so they are never kept. A backlog's tasks have items of their own."""
+    if item.status not in LIVE:
+        return item
+    found = under_way(tx, entry.root, item.id if item.root else None)
+    own = [each for each in found if item.kind != "backlog" or each.run == item.id]
+    return item.model_copy(update={"commands": own})
 
 
 def _shown(tx: Tx, repos: list[str] | None, limit: int) -> dict[Need, list[Entry]]:

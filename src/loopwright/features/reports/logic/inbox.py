@@ -85,7 +85,6 @@ def item_of(run: RunStatus, root: RunStatus | None, standing: Standing, has_goal
         root=root.id if root else None,
         detail=clip(detail, 2000) if standing == "waiting" else one_line(detail, 2000),
         requests=[each for each in run.requests if each.id not in theirs] if standing == "waiting" else [],
-        commands=run.commands,
         files=len(run.changes),
         added=sum(change.added for change in run.changes),
         removed=sum(change.removed for change in run.changes),
