@@ -98,7 +98,8 @@ def running_world(model: Endpoint, sandbox: str, shipped_defaults: bool = False)
         os.environ.update(HOME=folder, LOOPWRIGHT_CACHE=str(_TOOL_CACHE))
         world = World(Path(folder) / "home", model, sandbox)
         if shipped_defaults:
-            del world.environ["LOOPWRIGHT_BACKOFF"], world.environ["LOOPWRIGHT_DAILY_BUDGET"]
+            for name in ("BACKOFF", "DAILY_BUDGET", "DESCRIBE_COMMITS"):
+                del world.environ[f"LOOPWRIGHT_{name}"]
             settings = Settings(home=world.home, cache=_TOOL_CACHE, sandbox=sandbox)
             world.stack = Stack(settings, os.environ | world.environ)
         else:

@@ -90,8 +90,9 @@ class Loopwright(Contender):
         self.client, self.repo, self._temporal = Client(), repo, temporal
 
     async def start(self, task: Task) -> RunHandle:
-        settings = {"learn": True, "max_turns": task.turns + 10, "budget": 1000}
-        return await self.client.goal(task.text, id=task.name, repo=self.repo, checks=[CHECK], **settings)
+        # The default limits would stop a task of this length, or a crowd of them. Nothing else is changed.
+        limits = {"max_turns": task.turns + 10, "budget": 1000, "daily_budget": 100_000}
+        return await self.client.goal(task.text, id=task.name, repo=self.repo, checks=[CHECK], **limits)
 
     async def _run(self, task: Task) -> None:
         run = await self.start(task)

@@ -22,7 +22,7 @@ SAMPLE_SECONDS = 1
 async def crowd(model: Model, arguments: argparse.Namespace, results: Results) -> None:
     for repeat in range(arguments.crowd_repeats):
         for name in rotated((OURS, PYDANTIC_AI), repeat):
-            with running_world(model, arguments.sandbox) as world:
+            with running_world(model, arguments.sandbox, shipped_defaults=True) as world:
                 async with contender(name, world, arguments.crowd_turns) as harness:
                     if name != OURS:
                         world.stack.worker.stop()

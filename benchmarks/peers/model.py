@@ -49,7 +49,7 @@ class TimedStandIn(StandIn):
     def _play(self, request: Request) -> Reply:
         if request.role == "distiller":
             return answer({"proposals": []})
-        if request.role == "assistant":
+        if request.role in ("assistant", "describer"):
             return say("Done.")
         opening = json.dumps(request.messages[0])
         task = Task.within(opening)

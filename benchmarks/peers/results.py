@@ -13,7 +13,8 @@ from rich.table import Table
 from benchmarks.rig import Figure, progress
 
 TARGETS = {
-    "turn_ratio": Figure("Harness time a turn, against pydantic-ai", 0, at_most=0.8),
+    "turn_ratio": Figure("Harness time a turn, against pydantic-ai", 0, at_most=0.3),
+    "early_turn_ratio": Figure("The same in the first ten turns", 0, at_most=0.5),
     "history_ratio": Figure("History size, against pydantic-ai", 0, at_most=0.01),
     "cache_read_share": Figure("The maker's input read from cache", 0, at_least=0.9),
     "throughput_ratio": Figure("Turns a second in a crowd, against pydantic-ai", 0, at_least=1.5),

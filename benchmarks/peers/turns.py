@@ -18,7 +18,7 @@ SETBACKS = 2
 
 async def turns(model: Model, arguments: argparse.Namespace, results: Results) -> None:
     async with contextlib.AsyncExitStack() as stack:
-        world = stack.enter_context(running_world(model, arguments.sandbox))
+        world = stack.enter_context(running_world(model, arguments.sandbox, shipped_defaults=True))
         contenders = [
             await stack.enter_async_context(contender(name, world, arguments.turns))
             for name in (OURS, PYDANTIC_AI, MINI)
@@ -36,12 +36,13 @@ async def turns(model: Model, arguments: argparse.Namespace, results: Results) -
                     measures["history_mb"] = sum(len(history_bytes(one)) for one in histories) / 1e6
                 results.add(each.name, **measures)
     results.compare("turn_ratio", "turn_ms", OURS, PYDANTIC_AI)
+    results.compare("early_turn_ratio", "early_turn_ms", OURS, PYDANTIC_AI)
     results.compare("history_ratio", "history_mb", OURS, PYDANTIC_AI)
 
 
 async def cache(model: Model, arguments: argparse.Namespace, results: Results) -> None:
     """Once, since tokens are counted and not timed."""
-    with running_world(model, arguments.sandbox) as world:
+    with running_world(model, arguments.sandbox, shipped_defaults=True) as world:
         loopwright = await ours(world, arguments.cache_turns)
         [notes] = await loopwright.do([Task(arguments.cache_turns, SETBACKS)])
     read, whole = notes["usage"]["cache_read_input_tokens"], sum(notes["usage"].values())
