@@ -14,6 +14,8 @@ from loopwright.adapters.store.sweeping import sweep
 from loopwright.domain.common.errors import LoopwrightError, Moved, Unavailable
 from loopwright.domain.llm.budget import Account, Payer
 from loopwright.domain.llm.models import Usage
+from loopwright.domain.runs.context import run_key
+from loopwright.domain.runs.requests import GoalRequest
 from loopwright.features.routines.schema.definitions import Trigger
 from loopwright.features.routines.schema.firings import Firing, Queue, Tally
 from loopwright.workers.interceptors import Fencing
@@ -66,6 +68,15 @@ async def test_a_charge_is_settled_once_and_a_lost_one_at_its_estimate(store):
         return during, tx.ledger.account("root"), tx.ledger.account("today")
 
     assert await store.write(spend) == (Account(0, 0, 200), Account(0, 37, 0), Account(0, 37, 0))
+
+
+async def test_a_named_write_keeps_what_is_held_back_for_the_commit(store):
+    await store.create_unpinned("id", "execution", GoalRequest(goal="g", repo="/repo"))
+    payer = Payer(f"{run_key('execution')}/call", *[run_key("execution")] * 2, "today", "maker", "m")
+    await store.write(lambda tx: tx.ledger.reserve(payer, 100, Usage(output=1), 7))
+    await store.abandon_charges(payer.effect)
+    assert await store.read(lambda tx: tx.ledger.account("today")) == Account(0, 7, 0)
+    assert await store.text(await store.put("Words.")) == "Words."
 
 
 async def test_a_failed_transaction_leaves_nothing(store):

@@ -110,7 +110,8 @@ def _of_memory(repo: str, *_: object) -> Lock:
 def _call(tx: Tx, operation: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
     """Call a method of a `Rows` class on an instance that belongs to this transaction."""
     rows = operation.__globals__[operation.__qualname__.partition(".")[0]]
-    return operation(rows(tx), *args, **kwargs)
+    own = next((each for each in vars(tx).values() if type(each) is rows), None)  # It may hold writes back.
+    return operation(own or rows(tx), *args, **kwargs)
 
 
 class Store:
