@@ -129,7 +129,7 @@ async def test_the_writer_outlasts_an_outage(monkeypatch):
     progress = Progress(store := AsyncMock())
     store.read.side_effect = [Unavailable("away"), [None]]
     async with progress.showing("run", "pytest"):
-        await until(lambda: store.write.called)
+        await until(lambda: store.write_under.called)
     await progress._writer
 
 

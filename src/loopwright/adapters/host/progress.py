@@ -115,7 +115,7 @@ class Progress:
     async def _write(self, store: Store, slow: list[Shown], now: float) -> None:
         if self._ended:  # This goes first, so that a command's next run finds the time that it took.
             ended, self._ended = self._ended, []
-            await store.write(withdraw, [each.row() for each in ended])
+            await store.write_under(None, withdraw, [each.row() for each in ended])
         if new := [each for each in slow if not each.written]:
             times = await store.read(last_times, [each.row() for each in new])
             for each, seconds in zip(new, times, strict=True):
@@ -128,7 +128,7 @@ class Progress:
         for each, row in rows.items():
             each.written = row.shown
         if rows:
-            await store.write(publish, list(rows.values()))
+            await store.write_under(None, publish, list(rows.values()))
 
     async def _write_while_needed(self) -> None:
         while self._live or self._ended:

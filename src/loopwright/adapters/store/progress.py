@@ -7,9 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from sqlalchemy import bindparam, delete, insert, select
+from sqlalchemy import bindparam, delete, literal, select
 
-from loopwright.adapters.store.schema import durations, progress, runs
+from loopwright.adapters.store.locks import table_lock
+from loopwright.adapters.store.schema import durations, progress, runs, upsert
+from loopwright.adapters.store.statements import Statements
 from loopwright.domain.runs.hosts import SILENT_AFTER, Placement
 from loopwright.domain.runs.progress import RunningCommand, in_order
 from loopwright.domain.runs.status import LIVE
@@ -23,8 +25,18 @@ _DURATIONS_KEPT = 90 * 86400
 _UNDER_WAY = (
     select(runs.c.id, progress.c.since, progress.c.shown)
     .join(runs, runs.c.key == progress.c.run)
-    .where(runs.c.root == bindparam("root"), runs.c.status.in_(LIVE), progress.c.seen > bindparam("since"))
+    .where(
+        runs.c.root == bindparam("root"),
+        runs.c.status.in_(list(map(literal, LIVE))),
+        progress.c.seen > bindparam("since"),
+    )
 )
+_OWNERS_REPO = select(runs.c.repo).where(runs.c.key == bindparam("run"), ~runs.c.strangers)
+_SHOW = upsert(progress, ["key"], "run", "since", "seen", "shown")
+_HIDE = delete(progress).where(progress.c.key == bindparam("key"))
+_TIME = upsert(durations, ["repo", "command", "label"], "seconds", "at")
+_DROP_ABANDONED = delete(progress).where(progress.c.seen < bindparam("before"))
+_DROP_DURATIONS = delete(durations).where(durations.c.at < bindparam("before"))
 
 
 @dataclass(frozen=True)
@@ -47,7 +59,7 @@ def under_way(tx: Tx, root: str, part: str | None = None) -> list[RunningCommand
         RunningCommand.model_validate_json(row.shown).model_copy(
             update={"run": row.id, "seconds": int(max(now - row.since, 0))}
         )
-        for row in tx.db.execute(_UNDER_WAY, {"root": root, "since": now - SILENT_AFTER})
+        for row in tx.sql.all(_UNDER_WAY, root=root, since=now - SILENT_AFTER)
         if part is None or f"{row.id}/".startswith(f"{part}/")
     ]
     return in_order(
@@ -56,22 +68,31 @@ def under_way(tx: Tx, root: str, part: str | None = None) -> list[RunningCommand
 
 
 def publish(tx: Tx, rows: Sequence[ProgressRow]) -> None:
-    values = {
-        row.key: {"key": row.key, "run": row.run, "since": row.since, "shown": row.shown.model_dump_json()}
-        for row in _still_here(tx, rows)
-    }
-    if values:
-        tx.db.execute(delete(progress).where(progress.c.key.in_(values)))
-        tx.db.execute(insert(progress).values(seen=time.time()), list(values.values()))
+    rows, sql = _still_here(tx, rows), _locked(tx)
+    for row in rows:
+        shown = row.shown.model_dump_json()
+        sql.send(_SHOW, key=row.key, run=row.run, since=row.since, seen=time.time(), shown=shown)
 
 
 def withdraw(tx: Tx, rows: Sequence[ProgressRow]) -> None:
     """Remove the rows of commands that have ended, and those that dead workers have left."""
     now, rows = time.time(), _still_here(tx, rows)
-    is_abandoned = progress.c.seen < now - _ABANDONED_AFTER
-    tx.db.execute(delete(progress).where(progress.c.key.in_([row.key for row in rows]) | is_abandoned))
-    for row in rows:
-        _keep_duration(tx, row, now)
+    # A stranger's code says nothing of how long the owner's takes.
+    repos = [row.took is not None and tx.sql.scalar(_OWNERS_REPO, run=row.run) for row in rows]
+    sql = _locked(tx)
+    sql.send(_DROP_ABANDONED, before=now - _ABANDONED_AFTER)
+    sql.send(_DROP_DURATIONS, before=now - _DURATIONS_KEPT)
+    for row, repo in zip(rows, repos, strict=True):
+        sql.send(_HIDE, key=row.key)
+        if repo and row.took is not None:
+            sql.send(
+                _TIME,
+                repo=repo,
+                command=row.digest,
+                label=row.shown.label,
+                seconds=round(row.took, 1),
+                at=now,
+            )
 
 
 def last_times(tx: Tx, rows: Sequence[ProgressRow]) -> list[float | None]:
@@ -92,11 +113,7 @@ def _still_here(tx: Tx, rows: Sequence[ProgressRow]) -> list[ProgressRow]:
     return [row for row in rows if not row.held or tx.hosts.placement(row.held[0]) == row.held[1]]
 
 
-def _keep_duration(tx: Tx, row: ProgressRow, now: float) -> None:
-    """A stranger's code says nothing of how long the owner's takes."""
-    owners = select(runs.c.repo).where(runs.c.key == row.run, ~runs.c.strangers)
-    if row.took is not None and (repo := tx.db.scalar(owners)) is not None:
-        which = {"repo": repo, "command": row.digest, "label": row.shown.label}
-        tx.db.execute(delete(durations).where(durations.c.at < now - _DURATIONS_KEPT))
-        tx.db.execute(delete(durations).filter_by(**which))
-        tx.db.execute(insert(durations), which | {"seconds": round(row.took, 1), "at": now})
+def _locked(tx: Tx) -> Statements:
+    """Nothing is read after this, so the lock is taken and given up within one message."""
+    tx.locks.take(lock := table_lock(progress.name))
+    return tx.locks.under(lock)
