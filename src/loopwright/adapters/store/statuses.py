@@ -87,7 +87,7 @@ def status_of(tx: Tx, row: Any) -> RunStatus:
     if status.status == "running":
         status.reason, status.activity = _hindrance(tx, key, row.root), row.activity
     if not status.ended:
-        status.commands = under_way(tx, key)
+        status.commands = under_way(tx, row.root, None if row.root == key else row.id)
     if status.ended and (unsaved := tx.results.get(key, UnsavedWork)):
         status.unsaved = unsaved.reason
     fixes = spec.request.fired.open_fixes if spec.request.fired and status.succeeded else []
@@ -113,7 +113,7 @@ def receipt_of(tx: Tx, row: Any) -> Receipt:
 
 
 def _children(tx: Tx, key: str) -> list[ChildStatus]:
-    rows = tx.db.execute(_CHILDREN, {"key": key})
+    rows = tx.sql.all(_CHILDREN, key=key)
     return [ChildStatus.model_validate(row._asdict()) for row in rows]
 
 
@@ -126,5 +126,5 @@ def _hindrance(tx: Tx, key: str, root: str) -> str:
 
 
 def _events(tx: Tx, key: str) -> list[Event]:
-    rows = tx.db.execute(_EVENTS, {"key": key}).all()
+    rows = tx.sql.all(_EVENTS, key=key)
     return [Event.model_validate(row._asdict()) for row in reversed(rows)]
