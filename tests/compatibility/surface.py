@@ -15,7 +15,7 @@ import loopwright
 import loopwright.testing
 from loopwright.adapters.stack.doctor import Diagnosis
 from loopwright.adapters.stack.launcher import StackInfo
-from loopwright.cli.app import app
+from loopwright.cli.app import app_for
 from loopwright.client.cleanup import Cleanup
 from loopwright.domain.runs.control import Decision, Extension
 from loopwright.domain.runs.requests import AgentRequest, GoalRequest, request_types
@@ -39,7 +39,7 @@ FILES = {"Settings": Settings, "Routine": Routine, "Case": EvalCase}
 def surface():
     """All that a program could use, whether or not the docs show it."""
     parts = {
-        "cli": command_line(get_command(app), "loopwright"),
+        "cli": command_line(get_command(app_for()), "loopwright"),
         "python": (line for module in (loopwright, loopwright.testing) for line in exports(module)),
         "temporal": workflows(),
         "http": routes(),

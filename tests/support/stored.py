@@ -21,7 +21,7 @@ from temporalio.contrib.pydantic import pydantic_data_converter
 from temporalio.worker import Replayer
 from typer.testing import CliRunner
 
-from loopwright.cli.app import app
+from loopwright.cli.app import app_for
 from loopwright.workers.wiring import RUNNER, WORKFLOWS
 
 RELEASES = Path(__file__).parents[1] / "compatibility/releases"
@@ -75,7 +75,7 @@ def reading(root, *command):
     ):
         # In a context of its own, since a command leaves its name there for the traces of later runs.
         done = contextvars.Context().run(
-            CliRunner().invoke, app, [*command, "--json"], catch_exceptions=False
+            CliRunner().invoke, app_for(command), [*command, "--json"], catch_exceptions=False
         )
     return json.loads(done.stdout.replace(str(root), ROOT))
 

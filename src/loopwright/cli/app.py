@@ -1,19 +1,16 @@
 """The list of commands: the core's, and those that each feature's `cli` names in `COMMANDS`."""
 
-import copy
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import Annotated
 
 import typer
-from typer.models import TyperInfo
 
 from loopwright.cli import control, demo, doctor, inspect, machine, results, rubric, schema, service, start
-from loopwright.cli.flags import Commands
+from loopwright.cli.flags import Command, Commands
 from loopwright.cli.output import out
 from loopwright.features import feature_modules
 from loopwright.telemetry.context import set_caller
-
-app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown")
 
 _CORE: Commands = {
     "Start a run": [start.goal, start.continue_, start.verify, demo.demo, rubric.app, schema.schema],
@@ -33,31 +30,33 @@ _CORE: Commands = {
 }
 
 
-def _register(commands: Commands) -> None:
-    for panel, listed in commands.items():
-        for command in listed:
-            if isinstance(command, typer.Typer):
-                app.add_typer(command, rich_help_panel=panel)
-            else:
-                name = command.__name__.rstrip("_").replace("_", "-")
-                app.command(name, rich_help_panel=panel)(command)
+def app_for(arguments: Sequence[str] = ()) -> typer.Typer:
+    """Return an app with only the command that is asked for, or else with all.
+
+    Typer builds the flags of every command that it is given, and a command of the core needs no feature.
+    """
+    asked = next((each for each in _commands() if _name_of(each[1]) in arguments[:1]), None)
+    app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown")
+    app.callback()(_root)
+    for panel, command in [asked] if asked else _commands():
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, rich_help_panel=panel)
+        else:
+            app.command(_name_of(command), rich_help_panel=panel)(command)
+    return app
 
 
-_register(_CORE)
-for _feature in feature_modules("loopwright.features.{}.cli"):
-    _register(_feature.COMMANDS)
+def _commands() -> Iterator[tuple[str, Command | typer.Typer]]:
+    """Yield each command with its panel. A feature is imported only when its turn comes."""
+    features = (module.COMMANDS for module in feature_modules("loopwright.features.{}.cli"))
+    for commands in chain([_CORE], features):
+        yield from ((panel, command) for panel, listed in commands.items() for command in listed)
 
 
-def app_for(arguments: Sequence[str]) -> typer.Typer:
-    """Leave out the commands that are not asked for, since Typer would first build the flags of each."""
-    narrow = copy.copy(app)
-    narrow.registered_commands = [each for each in app.registered_commands if each.name in arguments[:1]]
-    narrow.registered_groups = [each for each in app.registered_groups if _name_of(each) in arguments[:1]]
-    return narrow if narrow.registered_commands or narrow.registered_groups else app
-
-
-def _name_of(group: TyperInfo) -> str | None:
-    return group.typer_instance.info.name if group.typer_instance else None
+def _name_of(command: Command | typer.Typer) -> str | None:
+    if isinstance(command, typer.Typer):
+        return command.info.name
+    return command.__name__.rstrip("_").replace("_", "-")
 
 
 def _show_version(asked: bool) -> None:
@@ -68,7 +67,6 @@ def _show_version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _root(
     context: typer.Context,
     _version: Annotated[

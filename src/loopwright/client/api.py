@@ -1,28 +1,21 @@
-"""Start and find runs."""
+"""Start and find runs. A method imports its own feature, so that a command loads only the one it uses."""
 
 import asyncio
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from loopwright.adapters.git.remotes import Remote
 from loopwright.client import listing
 from loopwright.client.handle import RunHandle
-from loopwright.client.results import landing_request
 from loopwright.client.session import Session, make_request
 from loopwright.domain.common.text import is_url
 from loopwright.domain.runs.requests import AgentRequest, AnyRequest, GoalRequest, VerifyRequest
 from loopwright.domain.runs.standings import read_statuses
 from loopwright.domain.runs.status import RunStatus
-from loopwright.features.backlog.service import Backlogs, Tasks
-from loopwright.features.evals.service.requests import evaluation_request
-from loopwright.features.experiments.schema.workflow import OptimizeRequest
-from loopwright.features.fanout.schema import FanOutRequest
-from loopwright.features.routines.service import FiringHandle
-from loopwright.features.scripting.schema import ScriptRequest
-from loopwright.features.scripting.service import find_script, root_of
-from loopwright.features.triage.schema.workflow import TriageRequest
 from loopwright.settings import load_settings
+
+if TYPE_CHECKING:
+    from loopwright.features.backlog.service import Tasks
 
 
 class Client:
@@ -70,7 +63,7 @@ class Client:
 
     async def backlog(
         self,
-        tasks: Tasks | None = None,
+        tasks: "Tasks | None" = None,
         *,
         issues: str | None = None,
         task_budget: float | None = None,
@@ -84,6 +77,8 @@ class Client:
         mapping with `title` and any of `details`, `checks`, `after`, `maker` and `issue`. With `issues`
         in its place, the tasks are the open issues on GitHub that have this label.
         """
+        from loopwright.features.backlog.service import Backlogs
+
         options |= {"issues": issues, "task_budget": task_budget, "repo": repo}
         return await Backlogs(self._session).start(tasks, id=id, **options)
 
@@ -91,10 +86,14 @@ class Client:
         self, goal: str, *, repo: str | Path = ".", id: str | None = None, **options: Any
     ) -> RunHandle:
         """Meet a goal in pieces. `options` are a goal's, plus `plan`, `each` and `plan_only`."""
+        from loopwright.features.fanout.schema import FanOutRequest
+
         return await self._start(FanOutRequest, id, goal=goal, repo=repo, **options)
 
     async def triage(self, *, repo: str | Path = ".", id: str | None = None, **options: Any) -> RunHandle:
         """Classify what fails in `checks`, a `log` or a `junit` file, and draft the fixes."""
+        from loopwright.features.triage.schema.workflow import TriageRequest
+
         return await self._start(TriageRequest, id, repo=repo, **options)
 
     async def evaluate(
@@ -109,6 +108,8 @@ class Client:
 
         A list as `maker` or `model` makes them the arms.
         """
+        from loopwright.features.evals.service.requests import evaluation_request
+
         request = evaluation_request(suite, repo=repo, **options)
         return RunHandle(self._session, *await self._session.start(id, request))
 
@@ -123,6 +124,8 @@ class Client:
         **options: Any,
     ) -> RunHandle:
         """Run experiments to `minimize` or `maximize` the number that the command `metric` prints."""
+        from loopwright.features.experiments.schema.workflow import OptimizeRequest
+
         search = {"goal": goal, "metric": metric, "direction": direction}
         return await self._start(OptimizeRequest, id, repo=repo, **search, **options)
 
@@ -148,6 +151,10 @@ class Client:
         **options: Any,
     ) -> RunHandle:
         """Run a script, by path or name, with `args`; or have one written for a `task`."""
+        from loopwright.adapters.git.remotes import Remote
+        from loopwright.features.scripting.schema import ScriptRequest
+        from loopwright.features.scripting.service import find_script, root_of
+
         remote = Remote.at(self._session.settings.home, str(repo)) if is_url(str(repo)) else None
         root = await asyncio.to_thread(remote.refresh) if remote else root_of(Path(repo))
         source = None if script is None else find_script(script, root)
@@ -158,12 +165,16 @@ class Client:
         self, ids: Sequence[str], *, onto: str = "HEAD", id: str | None = None, **options: Any
     ) -> RunHandle:
         """Merge the verified runs `ids` onto `onto`, and verify them together on one new branch."""
+        from loopwright.client.results import landing_request
+
         request = await landing_request(self._session, ids, onto, **options)
         return RunHandle(self._session, *await self._session.start(id, request))
 
     async def get(self, id: str) -> RunHandle:
         """Return the newest run with this id, or raise `LoopwrightError` if there is none."""
         if firing := await self._session.firing_without_a_run(id):
+            from loopwright.features.routines.service import FiringHandle
+
             return FiringHandle(self._session, firing)
         key = await self._session.newest(id)
         return RunHandle(self._session, (await self._session.store.workflow_of(key))[0], key)

@@ -9,10 +9,8 @@ import time
 from collections.abc import AsyncIterator, Mapping
 from typing import Any, Literal
 
-from loopwright.adapters.browser.images import screenshot_files
 from loopwright.adapters.host.kinds import run_kind
 from loopwright.adapters.store.fates import chain_of
-from loopwright.client.results import discard, edits
 from loopwright.client.session import POLL, Session, make_request, no_run_of_firing
 from loopwright.domain.commits.records import Iteration
 from loopwright.domain.common.base import parse
@@ -24,7 +22,6 @@ from loopwright.domain.runs.requests import GoalRequest, VerifyRequest
 from loopwright.domain.runs.revisions import FIXED, inherited_fields
 from loopwright.domain.runs.spec import Spec
 from loopwright.domain.runs.status import RunStatus, how_to_continue
-from loopwright.features.backlog.schema.workflow import read_task
 
 _PROBE_SECONDS = 2.0
 _SLOWEST_POLL = 0.5
@@ -106,6 +103,8 @@ class RunHandle:
 
     async def edits(self) -> bytes:
         """Return the owner's changes to a result whose fate is `edited`, as a patch, or else nothing."""
+        from loopwright.client.results import edits
+
         return await edits(self._session, self._key)
 
     async def pause(self) -> RunStatus:
@@ -157,6 +156,8 @@ class RunHandle:
 
     async def add_task(self, task: str | Mapping[str, Any]) -> RunStatus:
         """Add a task to a live backlog, as `Client.backlog` takes one. None is added twice."""
+        from loopwright.features.backlog.schema.workflow import read_task
+
         if (status := await self.status()).kind != "backlog":
             raise LoopwrightError(f"{self.id} is not a backlog, so it takes no tasks. Start a goal.")
         if status.ended:
@@ -248,6 +249,8 @@ class RunHandle:
         Raises:
             LoopwrightError: The reason is empty, the run is live or merged, or its branch cannot be removed.
         """
+        from loopwright.client.results import discard
+
         return await discard(self._session, self._key, reason)
 
     async def receipt(self) -> Receipt:
@@ -257,6 +260,8 @@ class RunHandle:
 
     async def screenshots(self) -> dict[str, bytes]:
         """Return the last verification's images, by file name."""
+        from loopwright.adapters.browser.images import screenshot_files
+
         criteria = (await self.status()).criteria
         return await self._session.store.read(screenshot_files, criteria)
 

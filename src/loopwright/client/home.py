@@ -1,15 +1,19 @@
-"""The private additions to `Client` that the command line and the gateway need."""
+"""The private additions to `Client` that the command line and the gateway need.
+
+As there, a method imports its own feature.
+"""
+
+from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from loopwright.adapters.store.listing import known_repos
 from loopwright.client import listing
 from loopwright.client.api import Client
-from loopwright.client.cleanup import Cleanup, clean_up
 from loopwright.client.handle import RunHandle
 from loopwright.client.session import POLL
 from loopwright.domain.common.base import as_seconds
@@ -18,34 +22,46 @@ from loopwright.domain.runs.repositories import short_names
 from loopwright.domain.runs.requests import RunInput
 from loopwright.domain.runs.standings import read_statuses
 from loopwright.domain.runs.status import RunStatus
-from loopwright.features.backlog.service import Backlogs
-from loopwright.features.editor.service.handoff import HandOff
-from loopwright.features.evals.service.evals import Evals
-from loopwright.features.evals.service.mining import Mining
-from loopwright.features.following.service import FollowedPullRequests
-from loopwright.features.memory.schema.distill import DistillRequest
-from loopwright.features.memory.service import ProjectMemory
-from loopwright.features.reports.service import Reports
-from loopwright.features.routines.service import Routines, Tokens
+
+if TYPE_CHECKING:
+    from loopwright.client.cleanup import Cleanup
+    from loopwright.features.backlog.service import Backlogs
+    from loopwright.features.editor.service.handoff import HandOff
+    from loopwright.features.evals.service.evals import Evals
+    from loopwright.features.evals.service.mining import Mining
+    from loopwright.features.following.service import FollowedPullRequests
+    from loopwright.features.memory.service import ProjectMemory
+    from loopwright.features.reports.service import Reports
+    from loopwright.features.routines.service import Routines, Tokens
 
 
 class Home(Client):
     def backlogs(self) -> Backlogs:
+        from loopwright.features.backlog.service import Backlogs
+
         return Backlogs(self._session)
 
     def evals(self) -> Evals:
+        from loopwright.features.evals.service.evals import Evals
+
         return Evals(self._session)
 
     def followed(self) -> FollowedPullRequests:
         return self._session.followed
 
     def handoff(self, repos: Sequence[str]) -> HandOff:
+        from loopwright.features.editor.service.handoff import HandOff
+
         return HandOff(self, self._session, repos)
 
     def memory(self, repo: str | Path = ".") -> ProjectMemory:
+        from loopwright.features.memory.service import ProjectMemory
+
         return ProjectMemory(self._session, repo)
 
     def mining(self) -> Mining:
+        from loopwright.features.evals.service.mining import Mining
+
         return Mining(self._session)
 
     def reports(self) -> Reports:
@@ -54,12 +70,18 @@ class Home(Client):
     @cached_property
     def _reports(self) -> Reports:
         """This is kept, since it remembers what the inbox has read."""
+        from loopwright.features.reports.service import Reports
+
         return Reports(self._session)
 
     def routines(self) -> Routines:
+        from loopwright.features.routines.service import Routines
+
         return Routines(self._session)
 
     def tokens(self) -> Tokens:
+        from loopwright.features.routines.service import Tokens
+
         return Tokens(self._session.store)
 
     async def start(
@@ -70,6 +92,8 @@ class Home(Client):
     async def tend_memory(
         self, job: Literal["recheck", "dream"], *, repo: str | Path = ".", **options: Any
     ) -> RunHandle:
+        from loopwright.features.memory.schema.distill import DistillRequest
+
         goal = f"{job.title()} memory"
         return await self.start(DistillRequest, goal=goal, job=job, repo=repo, **options)
 
@@ -109,5 +133,7 @@ class Home(Client):
     async def gc(
         self, *, older_than: float | str | None = None, dry_run: bool = False, forget: str | None = None
     ) -> Cleanup:
+        from loopwright.client.cleanup import clean_up
+
         seconds = self._session.settings.gc_older_than if older_than is None else as_seconds(older_than)
         return await clean_up(self._session, seconds, dry_run, forget)

@@ -23,7 +23,6 @@ from loopwright.domain.runs.landing import check_landable
 from loopwright.domain.runs.requests import VerifyRequest
 from loopwright.domain.runs.status import RunStatus
 from loopwright.features.backlog.schema.tasks import TaskStatus
-from loopwright.features.memory.service import note_discard
 
 _LONGEST_REASON = 1000
 
@@ -109,6 +108,8 @@ async def discard(session: Session, key: str, reason: str) -> RunStatus:
     names, commits = dict.fromkeys(each.branch for each in chain), [each.commit for each in chain]
     tips = {name: await asyncio.to_thread(removable_at, folder, name, commits) for name in names if name}
     await _check_nothing_is_lost(session, folder, [name for name, tip in tips.items() if tip])
+    from loopwright.features.memory.service import note_discard
+
     await note_discard(session, key, run.id, reason)
     for name, tip in tips.items():
         if tip:

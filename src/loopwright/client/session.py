@@ -1,4 +1,7 @@
-"""One home's store and stack, which a client shares with its handles."""
+"""One home's store and stack, which a client shares with its handles.
+
+Every command imports this, so what only starts a run or reads its commits is imported on demand.
+"""
 
 import asyncio
 import contextlib
@@ -6,13 +9,12 @@ import secrets
 import time
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
+from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.host.disk import disk_guard
 from loopwright.adapters.host.fates import refresh_fates
-from loopwright.adapters.host.machine import Host
 from loopwright.adapters.host.models import models_called
 from loopwright.adapters.host.repositories import repos_meant
 from loopwright.adapters.stack.cluster import stack_for
@@ -30,6 +32,9 @@ from loopwright.domain.runs.status import RunStatus
 from loopwright.features.following.service import FollowedPullRequests
 from loopwright.features.routines.schema.firings import Firing
 from loopwright.settings import Settings, load_settings
+
+if TYPE_CHECKING:
+    from loopwright.adapters.git.mirror import Mirrors
 
 Q = TypeVar("Q", bound=RunInput)
 
@@ -54,12 +59,19 @@ class Session:
         self.settings, self.progress = settings, progress
         self.stack = stack_for(settings)
         self.store = Store(settings.home, settings.database_url)
-        self.mirrors = Mirrors(settings.home)
         self.temporal = Temporal(settings, self.stack, progress)
         self.followed = FollowedPullRequests(self.store, self.temporal)
 
+    @cached_property
+    def mirrors(self) -> "Mirrors":
+        from loopwright.adapters.git.mirror import Mirrors
+
+        return Mirrors(self.settings.home)
+
     async def start(self, run_id: str | None, request: AnyRequest) -> tuple[str, str]:
         """Return the run's id and key, once the worker has recorded it."""
+        from loopwright.adapters.host.machine import Host
+
         words = request.kind if self.settings.payload_codec else id_words(request.goal)
         run_id = check_id(f"{words}-{secrets.token_hex(3)}" if run_id is None else run_id)
         if not (self.stack.is_embedded or self.stack.find()):

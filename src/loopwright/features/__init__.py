@@ -3,13 +3,14 @@
 import importlib
 import importlib.util
 import pkgutil
+from collections.abc import Iterator
 from types import ModuleType
 
 
-def feature_modules(pattern: str) -> list[ModuleType]:
-    """Import the module that `pattern` names, with `{}` for the feature, in every feature that has it."""
+def feature_modules(pattern: str) -> Iterator[ModuleType]:
+    """Import the module that `pattern` names, with `{}` for the feature, in each feature in turn."""
     names = (pattern.format(feature.name) for feature in pkgutil.iter_modules(__path__))
-    return [importlib.import_module(name) for name in names if importlib.util.find_spec(name)]
+    return (importlib.import_module(name) for name in names if importlib.util.find_spec(name))
 
 
 def import_schemas() -> None:

@@ -10,7 +10,7 @@ import pytest
 from typer.main import get_command
 
 from loopwright.cli import main
-from loopwright.cli.app import app
+from loopwright.cli.app import app_for
 
 
 def walk(command, path=()):
@@ -20,7 +20,7 @@ def walk(command, path=()):
         yield from walk(child, (*path, name))
 
 
-COMMANDS = dict(walk(get_command(app)))
+COMMANDS = dict(walk(get_command(app_for())))
 
 
 def having(flag):

@@ -3,9 +3,9 @@
 import pytest
 from typer.main import get_command
 
-from loopwright.cli.app import app, app_for
+from loopwright.cli.app import app_for
 
-ALL = get_command(app)
+ALL = get_command(app_for())
 
 
 @pytest.mark.parametrize("name", ["status", "continue", "memory"])

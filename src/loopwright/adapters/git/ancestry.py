@@ -2,11 +2,9 @@
 
 from pathlib import Path
 
+from loopwright.adapters.git.checkout import MAIN_LINES
 from loopwright.adapters.git.command import Git
 from loopwright.adapters.git.commits import read_commits
-
-MAIN_LINES = ("HEAD", "origin/HEAD", "main", "master")
-"""Work that names no other branch is for the first of these."""
 
 
 def branch_named(repo: str, ref: str) -> str:

@@ -24,6 +24,8 @@ from loopwright.domain.workspace.credentials import (
 from loopwright.domain.workspace.environment import Checkout
 from loopwright.features.memory.schema.entries import is_memory
 
+MAIN_LINES = ("HEAD", "origin/HEAD", "main", "master")
+"""Work that names no other branch is for the first of these."""
 _MOST_NAMED = 500
 
 

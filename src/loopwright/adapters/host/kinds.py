@@ -5,11 +5,11 @@ from __future__ import annotations
 import shlex
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from loopwright.adapters.git.ancestry import MAIN_LINES
-from loopwright.adapters.git.checkout import resolve
+from loopwright.adapters.git.checkout import MAIN_LINES, resolve
 from loopwright.adapters.git.command import Git
 from loopwright.domain.common.base import Ref
 from loopwright.domain.common.errors import LoopwrightError
@@ -180,13 +180,11 @@ def written_criteria(request: RunInput, rubric: Rubric) -> list[Criterion]:
     return [criterion_in_folder(each, request.folder or "") for each in criteria]
 
 
+@cache
 def run_kind(name: str) -> RunKind[Any]:
     """Return the kind that a request's or a status's `kind` names. Raise KeyError for an unknown one."""
-    return _run_kinds()[name]
-
-
-@cache
-def _run_kinds() -> dict[str, RunKind[Any]]:
-    kinds: list[RunKind[Any]] = [GoalKind(), VerifyKind(), AgentKind()]
-    kinds += [module.KIND for module in feature_modules("loopwright.features.{}.kind")]
-    return {kind.request_type.model_fields["kind"].default: kind for kind in kinds}
+    features = (module.KIND for module in feature_modules("loopwright.features.{}.kind"))
+    for kind in chain([GoalKind(), VerifyKind(), AgentKind()], features):  # A goal imports no feature.
+        if kind.request_type.model_fields["kind"].default == name:
+            return kind
+    raise KeyError(name)

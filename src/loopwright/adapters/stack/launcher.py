@@ -18,7 +18,6 @@ from loopwright.adapters.llm.credentials import (
     require_extra,
     require_variables,
 )
-from loopwright.adapters.sandbox.backends import sandboxes
 from loopwright.adapters.stack.identity import (
     RestartDecision,
     WorkerIdentity,
@@ -282,6 +281,8 @@ class Stack:
         return start_server(self.server, temporal, bwrap)
 
     def _retire_worker(self, caller: WorkerIdentity, say: Progress) -> None:
+        from loopwright.adapters.sandbox.backends import sandboxes
+
         require_extra(self._settings.provider)
         try:
             sandboxes(self._settings)[self._settings.sandbox].probe(say)

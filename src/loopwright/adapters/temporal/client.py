@@ -1,4 +1,4 @@
-"""The client's side of Temporal. The SDK loads on first use: reading a finished run does not need it."""
+"""The client's side of Temporal. The SDK loads on first use: reading a run seldom needs it."""
 
 import asyncio
 import contextlib
@@ -12,6 +12,7 @@ from pydantic import BaseModel
 from loopwright.adapters.host.disk import disk_guard
 from loopwright.adapters.stack.launcher import Stack, StackInfo
 from loopwright.adapters.stack.tools import Progress
+from loopwright.adapters.temporal.descriptions import Execution, describe_plain
 from loopwright.domain.common.errors import DiskFull, LoopwrightError
 from loopwright.domain.common.markdown import workflow_summary
 from loopwright.domain.runs.context import TASK_TIMEOUT
@@ -19,8 +20,6 @@ from loopwright.settings import Settings
 
 if TYPE_CHECKING:
     from temporalio.client import Client
-
-    from loopwright.adapters.temporal.executions import Execution
 
 ANSWERS_WITHIN = 30.0
 """A client waits this many seconds for a workflow's answer, before it says that there is none."""
@@ -83,10 +82,14 @@ class Temporal:
             handle = (await self._connect(await self.up())).get_workflow_handle(run_id)
             await handle.cancel(rpc_timeout=_RPC_TIMEOUT)
 
-    async def describe(self, run_id: str, execution: str | None = None) -> "Execution | None":
+    async def describe(self, run_id: str, execution: str | None = None) -> Execution | None:
         """Return None if the server cannot say."""
         if not (stack := self._stack.find()) or self._has_no_disk():
             return None
+        if stack.ui and not self._connections:
+            plain = await asyncio.to_thread(describe_plain, stack.ui, stack.namespace, run_id, execution)
+            if plain:
+                return plain
         from loopwright.adapters.temporal.executions import describe
 
         try:

@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import AsyncIterator
-from dataclasses import dataclass
 from datetime import timedelta
 
 from temporalio.api.common.v1 import WorkflowExecution
@@ -13,13 +12,13 @@ from temporalio.client import WorkflowExecutionStatus as Status
 from temporalio.client import WorkflowHistoryEventFilterType as Filter
 from temporalio.service import RPCError, RPCStatusCode
 
+from loopwright.adapters.temporal.descriptions import UNRECORDED, Execution, problem_at
 from loopwright.domain.common.text import one_line
 from loopwright.domain.runs.context import LAST_SNAPSHOT, RESET, Snapshot
 from loopwright.domain.runs.control import Delivery
 from loopwright.domain.runs.status import Ending
 
 _RPC_TIMEOUT = timedelta(seconds=2)
-_STUCK_AFTER = 5
 _MOST_PAGES = 10
 _LOST = Ending(
     status="error", reason="Temporal no longer has its workflow: it was deleted, or lost with its data."
@@ -28,20 +27,6 @@ _ENDINGS = {
     Status.CANCELED: Ending(status="cancelled", reason="Its workflow was cancelled in Temporal."),
     Status.TIMED_OUT: Ending(status="timed_out", reason="It reached the workflow timeout set in Temporal."),
 }
-
-
-@dataclass(frozen=True)
-class Execution:
-    """A workflow as Temporal describes it. Only an open one lacks an `ending`."""
-
-    ending: Ending | None = None
-    snapshot: Snapshot | None = None
-    """The last state of a workflow that could not store it."""
-    first: str = ""
-    """The id of its first execution, or nothing if Temporal does not know the workflow."""
-    queue: str = ""
-    problem: str = ""
-    """Why an open workflow gets no further."""
 
 
 async def describe(client: Client, workflow_id: str, first: str | None = None) -> Execution | None:
@@ -57,7 +42,8 @@ async def describe(client: Client, workflow_id: str, first: str | None = None) -
         if found.raw_description.workflow_extended_info.HasField("last_reset_time"):
             return Execution(Ending(status="cancelled", reason=RESET), None, **known)
         if not is_replaced and found.status in (Status.RUNNING, Status.CONTINUED_AS_NEW):
-            return Execution(None, None, **known, problem=_problem(found))
+            attempt = found.raw_description.pending_workflow_task.attempt
+            return Execution(None, None, **known, problem=problem_at(attempt))
         snapshot = await found.memo_value(LAST_SNAPSHOT, None, type_hint=Snapshot)
         return Execution(await _ending(client, found), snapshot, **known)
     except RPCError as error:
@@ -66,18 +52,9 @@ async def describe(client: Client, workflow_id: str, first: str | None = None) -
         return None
 
 
-def _problem(found: WorkflowExecutionDescription) -> str:
-    if (attempt := found.raw_description.pending_workflow_task.attempt) < _STUCK_AFTER:
-        return ""
-    return (
-        f"Its workflow has failed the same step {attempt - 1} times; the worker's log says why. "
-        "`temporal workflow terminate` ends it, and its work is kept."
-    )
-
-
 async def _ending(client: Client, found: WorkflowExecutionDescription) -> Ending:
     handle = client.get_workflow_handle(found.id, run_id=found.run_id)
-    reason = "Its workflow has ended in Temporal, but the store never got its ending."
+    reason = UNRECORDED
     if found.status == Status.TERMINATED:
         async for event in handle.fetch_history_events(event_filter_type=Filter.CLOSE_EVENT):
             how = event.workflow_execution_terminated_event_attributes

@@ -29,6 +29,9 @@ NonBlank = Annotated[str, Field(pattern=r"\S")]
 class Record(BaseModel):
     """Data that only loopwright writes."""
 
+    # A command uses few of the models that it imports, so each builds its validator at first use.
+    model_config = ConfigDict(defer_build=True)
+
 
 class CompactRecord(Record):
     """Data that enters a history at every turn, so defaults are left out. They must never change."""
@@ -42,7 +45,7 @@ class CompactRecord(Record):
 class UserInput(BaseModel):
     """Data that people write: a misspelt field is an error, not a silent default."""
 
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, defer_build=True)
 
 
 def parse(model: type[M], /, **fields: Any) -> M:

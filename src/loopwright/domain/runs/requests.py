@@ -250,6 +250,10 @@ def request_from(kind: type[Q], **options: Any) -> Q:
 def request_types() -> dict[str, type[RunInput]]:
     """Return each run kind's request type. Features define theirs in their `schema`."""
     import_schemas()
+    return _imported_types()
+
+
+def _imported_types() -> dict[str, type[RunInput]]:
     return {each.model_fields["kind"].default: each for each in RunInput.__subclasses__()}
 
 
@@ -265,9 +269,11 @@ def input_schemas() -> dict[str, dict[str, Any]]:
 
 
 def _as_its_kind(value: Any) -> Any:
-    if isinstance(value, dict) and (request_type := request_types().get(value.get("kind", ""))):
-        return request_type.model_validate(value)
-    return value
+    if not isinstance(value, dict):
+        return value
+    kind = value.get("kind", "")
+    request_type = _imported_types().get(kind) or request_types().get(kind)  # A goal imports no feature.
+    return request_type.model_validate(value) if request_type else value
 
 
 AnyRequest = Annotated[SerializeAsAny[RunInput], BeforeValidator(_as_its_kind)]

@@ -1,6 +1,5 @@
 """`loopwright backlog` and `loopwright add-task`."""
 
-import asyncio
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
@@ -45,6 +44,8 @@ def backlog(
     options: dict[str, Any] = starter.options | given | {"task_budget": task_budget}
     if not dry_run:
         starter.follow(backlogs.start(**options))
+    import asyncio
+
     from loopwright.features.backlog.cli.preview import show_preview
 
     preview = asyncio.run(backlogs.preview(**options))
@@ -68,6 +69,8 @@ def add_task(
 
     Example: `loopwright add-task tonight "Document ISO weeks" --after 1`
     """
+    import asyncio
+
     from loopwright.client.home import Home
 
     if (text := given_text(text, file)) is None and issue is None:

@@ -1,6 +1,5 @@
 """`loopwright routine`."""
 
-import asyncio
 from collections.abc import Callable, Coroutine
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
@@ -270,6 +269,8 @@ def token(name: Name, as_json: flags.JsonFlag = False) -> None:
 
     Example: `loopwright routine token nightly`
     """
+    import asyncio
+
     from loopwright.client.home import Home
 
     made = asyncio.run(Home().tokens().issue(name))
@@ -281,6 +282,8 @@ def token(name: Name, as_json: flags.JsonFlag = False) -> None:
 
 
 def _call(work: "Callable[[Routines], Coroutine[Any, Any, T]]") -> T:
+    import asyncio
+
     from loopwright.client.home import Home
 
     return asyncio.run(work(Home(progress=note).routines()))
