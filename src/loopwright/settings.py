@@ -4,16 +4,17 @@ import json
 import os
 import re
 import tomllib
+from collections.abc import Collection
 from copy import deepcopy
 from difflib import get_close_matches
 from functools import cache, lru_cache, reduce
 from importlib.resources import files
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args, get_origin
 
 import platformdirs
-from pydantic import AfterValidator, ByteSize, Field, ValidationError, create_model
-from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsError
+from pydantic import AfterValidator, BaseModel, ByteSize, Field, ValidationError, create_model
+from pydantic.fields import FieldInfo
 
 from loopwright.account import own_folder
 from loopwright.domain.agent.connectors import McpServer
@@ -171,15 +172,6 @@ def _read_file(path: Path) -> dict[str, Any]:
     return _checked(values, str(path))
 
 
-@cache
-def _variables(names: frozenset[str]) -> type[BaseSettings]:
-    """Let pydantic-settings parse these settings' lists and tables. It is slow to look for all the others."""
-    fields: dict[str, Any] = {
-        name: (field.annotation, field) for name, field in Settings.model_fields.items() if name in names
-    }
-    return create_model("Variables", __base__=BaseSettings, __cls_kwargs__={"defer_build": True}, **fields)
-
-
 def _read_environment() -> dict[str, Any]:
     ours = tuple((name, os.environ[name]) for name in os.environ if name.upper().startswith(_PREFIX))
     return deepcopy(_parse_environment(ours))
@@ -194,8 +186,25 @@ def _parse_environment(ours: tuple[tuple[str, str], ...]) -> dict[str, Any]:
         is_unknown = variable.startswith(_PREFIX) and name not in known
         if is_unknown and (near := get_close_matches(name, known, 1, cutoff=0.8)):
             raise LoopwrightError(f"{variable} is not a setting. Did you mean {_PREFIX}{near[0].upper()}?")
-    given = _variables(frozenset(names.values()))
-    source = EnvSettingsSource(given, env_prefix=_PREFIX, env_nested_delimiter="__", env_ignore_empty=True)
+    given = {name: known[name] for name in names.values() if name in known}
+    if any("__" in variable for variable in names) or any(_has_parts(f.annotation) for f in given.values()):
+        return _parse_lists_and_tables(given)
+    return {names[variable]: value for variable, value in ours if value and names[variable] in known}
+
+
+def _has_parts(annotation: Any) -> bool:
+    kind = get_origin(annotation) or annotation
+    is_container = isinstance(kind, type) and issubclass(kind, Collection | BaseModel) and kind is not str
+    return is_container or any(map(_has_parts, get_args(annotation)))
+
+
+def _parse_lists_and_tables(given: dict[str, FieldInfo]) -> dict[str, Any]:
+    """pydantic-settings is slow to load, and slow to look for the settings that are not given."""
+    from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsError
+
+    fields: dict[str, Any] = {name: (field.annotation, field) for name, field in given.items()}
+    model = create_model("Variables", __base__=BaseSettings, __cls_kwargs__={"defer_build": True}, **fields)
+    source = EnvSettingsSource(model, env_prefix=_PREFIX, env_nested_delimiter="__", env_ignore_empty=True)
     try:
         return source()
     except SettingsError as error:

@@ -15,7 +15,6 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from loopwright.adapters.host.disk import disk_guard
 from loopwright.adapters.host.fates import refresh_fates
-from loopwright.adapters.host.models import models_called
 from loopwright.adapters.host.repositories import repos_meant
 from loopwright.adapters.stack.cluster import stack_for
 from loopwright.adapters.store.database import Store
@@ -228,5 +227,7 @@ class Session:
         self.settings.provider, self.settings.api_key_command = now.provider, now.api_key_command
 
     def _require_keys(self, spec: Spec) -> None:
+        from loopwright.adapters.host.models import models_called
+
         self._reload_credentials()
         self.stack.require_keys(models_called(spec))
