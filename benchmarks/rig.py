@@ -24,7 +24,7 @@ from loopwright.settings import Settings
 from loopwright.testing import StandIn
 
 ROOT = Path(__file__).resolve().parent.parent
-_TOOL_CACHE = ROOT / ".tool_cache"
+TOOL_CACHE = ROOT / ".tool_cache"
 _SCRUBBED = ("ANTHROPIC_", "CLAUDE_", "LOOPWRIGHT_", "XDG_", "OTEL_", "TEMPORAL_")
 
 
@@ -95,11 +95,11 @@ def running_world(model: Endpoint, sandbox: str, shipped_defaults: bool = False)
     with tempfile.TemporaryDirectory(prefix="loopwright-benchmark-") as folder:
         for name in [name for name in os.environ if name.startswith(_SCRUBBED)]:
             del os.environ[name]
-        os.environ.update(HOME=folder, LOOPWRIGHT_CACHE=str(_TOOL_CACHE))
+        os.environ.update(HOME=folder, LOOPWRIGHT_CACHE=str(TOOL_CACHE))
         world = World(Path(folder) / "home", model, sandbox)
         if shipped_defaults:
             del world.environ["LOOPWRIGHT_BACKOFF"], world.environ["LOOPWRIGHT_DAILY_BUDGET"]
-            settings = Settings(home=world.home, cache=_TOOL_CACHE, sandbox=sandbox)
+            settings = Settings(home=world.home, cache=TOOL_CACHE, sandbox=sandbox)
             world.stack = Stack(settings, os.environ | world.environ)
         else:
             world.environ["LOOPWRIGHT_LEARN"] = "false"

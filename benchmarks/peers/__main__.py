@@ -9,9 +9,9 @@ import time
 from importlib.metadata import version
 
 from benchmarks import inbox
-from benchmarks.peers import commands, crowd, turns
+from benchmarks.peers import commands, crowd, short, turns
 from benchmarks.peers.contenders import MINI, PYDANTIC_AI
-from benchmarks.peers.install import PINS, install
+from benchmarks.peers.install import PINS, RELEASE, install
 from benchmarks.peers.processes import stand_in
 from benchmarks.peers.results import Results
 from benchmarks.rig import at_least, conditions, progress
@@ -21,16 +21,18 @@ from loopwright.domain.common.errors import LoopwrightError
 PARTS = {
     "turns": turns.turns,
     "cache": turns.cache,
+    "short": short.short,
     "cli": commands.cli,
     "stored": commands.stored,
     "inbox": inbox.inbox,
     "crowd": crowd.crowd,  # last, since the disk is busy for a while afterwards
 }
-PEERS = {"turns": (PYDANTIC_AI, MINI), "crowd": (PYDANTIC_AI,)}
+PEERS = {"turns": (PYDANTIC_AI, MINI), "short": (PYDANTIC_AI, RELEASE), "crowd": (PYDANTIC_AI,)}
 SIZES = {  # the least, the default, and what it counts
     "turns": (turns.WINDOW, 100, "turns: turns in the task"),
     "repeats": (1, 5, "turns: runs of each harness"),
     "cache_turns": (turns.WINDOW, 50, "cache: turns in the goal"),
+    "short_repeats": (1, 9, "short: goals of each harness"),
     "command_repeats": (1, 9, "cli, stored, inbox: runs of each command"),
     "stored": (commands.FEW + 1, 10_000, "stored, inbox: runs in the larger store"),
     "digested": (commands.FEW + 1, 3_000, "inbox: runs in the larger store, for the digest"),

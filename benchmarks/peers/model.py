@@ -16,6 +16,7 @@ from loopwright.testing import Fault, Reply, Request, StandIn, answer, bash, say
 from loopwright.testing.transport import Answer
 
 SUBMIT = "COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"  # how mini-swe-agent's prompt says to end
+_CLOSING = "Done.\n\n```commit\nWrite the answer\n```"  # as the maker's prompt asks
 _page = cache(page)
 
 
@@ -65,7 +66,7 @@ class TimedStandIn(StandIn):
         if request.model not in notes.models:
             notes.models.append(request.model)
         reply = self._make(task, notes, request.last)
-        return reply or (bash(f"echo {SUBMIT}") if SUBMIT in opening else say("Done."))
+        return reply or (bash(f"echo {SUBMIT}") if SUBMIT in opening else say(_CLOSING))
 
     def _make(self, task: Task, notes: Notes, told: str) -> Reply | None:
         """The next command, or None at a stop. A page counts only once the whole of it has come back."""

@@ -13,6 +13,8 @@ from benchmarks.peers.task import Task
 from benchmarks.rig import ROOT
 from loopwright.domain.common.errors import LoopwrightError
 
+PATH = "/usr/local/bin:/usr/bin:/bin"
+
 
 class Child:
     """Speaks JSON, a line at a time. Its first line says that it is ready."""
@@ -22,7 +24,7 @@ class Child:
         self.pid = process.pid
         self.greeting = self._read()
 
-    def ask(self, question: str) -> Any:
+    def ask(self, question: object) -> Any:
         with contextlib.suppress(BrokenPipeError):  # reading then gives the reason
             print(json.dumps(question), file=self._process.stdin, flush=True)
         return self._read()
@@ -52,7 +54,7 @@ def child(python: Path, module: str, *arguments: str, cwd: Path, env: Mapping[st
         subprocess.Popen(
             [python, "-m", f"benchmarks.peers.{module}", *arguments],
             cwd=cwd,
-            env={"HOME": home, "PATH": "/usr/local/bin:/usr/bin:/bin", "PYTHONPATH": str(ROOT), **env},
+            env={"HOME": home, "PATH": PATH, "PYTHONPATH": str(ROOT), **env},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=log,

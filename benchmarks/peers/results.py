@@ -16,6 +16,8 @@ TARGETS = {
     "turn_ratio": Figure("Harness time a turn, against pydantic-ai", 0, at_most=0.8),
     "history_ratio": Figure("History size, against pydantic-ai", 0, at_most=0.01),
     "cache_read_share": Figure("The maker's input read from cache", 0, at_least=0.9),
+    "short_goal_ratio": Figure("A three-turn goal, against release 0.1.0", 0, at_most=0.5),
+    "short_goal_peer_ratio": Figure("The same, against pydantic-ai's three turns", 0),
     "throughput_ratio": Figure("Turns a second in a crowd, against pydantic-ai", 0, at_least=1.5),
     "memory_ratio": Figure("Worker's peak memory in a crowd, against pydantic-ai", 0, at_most=0.5),
     "help_ratio": Figure("--help, against importing anthropic", 0, at_most=0.25),
