@@ -1,14 +1,13 @@
 """Find the Temporal CLI and bubblewrap: the setting, then PATH, then the cache, else conda-forge."""
 
+import contextlib
 import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-
-from filelock import FileLock
 
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.settings import Settings
@@ -17,6 +16,7 @@ Progress = Callable[[str], None]
 
 _OLDEST_SERVER = (1, 31)
 _FETCH_SECONDS = 1800
+_TRIMMED = "trimmed"  # This file says that the program is as small as it gets.
 
 _SANDBOX_REMEDIES = """\
 Commands that a model writes need a sandbox. Take the remedy that fits:
@@ -93,8 +93,7 @@ def _find(
     path = prefix / "bin" / tool.program
     try:
         if not path.exists():
-            prefix.parent.mkdir(parents=True, exist_ok=True)
-            with FileLock(f"{prefix}.lock"):
+            with _locked(prefix):
                 if not path.exists():
                     if progress:
                         progress(f"Fetching {tool.title} {tool.version} from conda-forge (first use only)")
@@ -105,6 +104,10 @@ def _find(
             f"Check the network and the disk, or install it yourself: put `{tool.program}` on PATH, "
             f"or name it in the setting {tool.setting}."
         ) from None
+    if tool is TEMPORAL and not (prefix / _TRIMMED).exists():
+        # The whole program works as well, so a cache that is read-only or full is left as it is.
+        with contextlib.suppress(OSError, subprocess.SubprocessError), _locked(prefix):
+            _trim(path, prefix)
     if fault := probe(path):
         raise LoopwrightError(
             f"{path} does not work: {fault}\nIf it is damaged, delete {prefix} to have it fetched again."
@@ -112,22 +115,46 @@ def _find(
     return path
 
 
+def _locked(prefix: Path) -> contextlib.AbstractContextManager[object]:
+    from filelock import FileLock  # Every command imports this module, and few need this.
+
+    prefix.parent.mkdir(parents=True, exist_ok=True)
+    return FileLock(f"{prefix}.lock")
+
+
+def _trim(program: Path, prefix: Path) -> None:
+    """Replace the Temporal CLI by a smaller copy that works. A running server keeps the file that it has."""
+    if (prefix / _TRIMMED).exists():
+        return
+    with _scratch(prefix) as scratch:
+        _run("trim", program, copy := scratch / program.name)
+        if copy.exists() and _probe_temporal(copy) is None:
+            copy.rename(program)
+    (prefix / _TRIMMED).touch()
+
+
 def _fetch(tool: Tool, prefix: Path) -> None:
     """Install beside `prefix`, then rename, so that an interrupted download is never taken for a tool."""
-    scratch = Path(f"{prefix}.partial")
-    for leftover in (scratch, prefix):
-        shutil.rmtree(leftover, ignore_errors=True)
-    spec = f"{tool.package}=={tool.version}"
-    try:
-        fetched = subprocess.run(
-            [sys.executable, "-P", "-m", "loopwright.adapters.stack.fetch", spec, str(scratch), str(prefix)],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=_FETCH_SECONDS,
-        )
-        if fetched.returncode != 0:
-            cause = fetched.stderr.decode(errors="replace").strip()
-            raise subprocess.SubprocessError(cause or f"exit status {fetched.returncode}")
+    shutil.rmtree(prefix, ignore_errors=True)
+    with _scratch(prefix) as scratch:
+        _run("fetch", f"{tool.package}=={tool.version}", scratch, prefix)
         (scratch / "prefix").rename(prefix)
+
+
+@contextlib.contextmanager
+def _scratch(prefix: Path) -> Iterator[Path]:
+    """Yield an empty folder, which replaces any that an interrupted fetch has left."""
+    shutil.rmtree(scratch := Path(f"{prefix}.partial"), ignore_errors=True)
+    scratch.mkdir(exist_ok=True)
+    try:
+        yield scratch
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _run(module: str, *arguments: str | Path) -> None:
+    command = [sys.executable, "-P", "-m", f"loopwright.adapters.stack.{module}", *arguments]
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_FETCH_SECONDS)
+    if done.returncode != 0:
+        cause = done.stderr.decode(errors="replace").strip()
+        raise subprocess.SubprocessError(cause or f"exit status {done.returncode}")
