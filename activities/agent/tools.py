@@ -30,7 +30,7 @@ from loopwright.domain.verify.guard.files import protected
 from loopwright.domain.verify.scenes import Scene
 from loopwright.domain.workspace.changes import renormalises
 from loopwright.domain.workspace.environment import Workspace
-from loopwright.domain.workspace.installs import InstallRequest
+from loopwright.domain.workspace.install_requests import InstallRequest
 from loopwright.domain.workspace.named_paths import in_repository, paths_named
 from loopwright.features.memory.schema.distill import ReadSkill, Remember, SearchMemory
 from loopwright.prompts import render

@@ -32,7 +32,8 @@ from loopwright.domain.verify.guard.review import GuardReview
 from loopwright.domain.verify.guard.tampering import CheckComparison, CheckObservation
 from loopwright.domain.verify.proof.constants import copied_constants
 from loopwright.domain.verify.proof.review import ProofReview
-from loopwright.domain.verify.proof.sameness import ignoring_comments, mentions_spacing
+from loopwright.domain.verify.proof.sameness import ignoring_comments
+from loopwright.domain.verify.proof.spacing import mentions_spacing
 from loopwright.domain.verify.scenes import CaptureResult
 from loopwright.domain.verify.verdicts import (
     EarlierRounds,

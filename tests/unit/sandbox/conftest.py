@@ -11,7 +11,7 @@ from loopwright.adapters.git.worktrees import Worktrees
 from loopwright.adapters.sandbox.backends import sandboxes
 from loopwright.adapters.store.database import Store
 from loopwright.domain.workspace.environment import CommandEnvironment, SandboxMode, Workspace
-from loopwright.domain.workspace.installs import InstallRequest
+from loopwright.domain.workspace.install_requests import InstallRequest
 from loopwright.settings import Settings
 
 

@@ -11,7 +11,8 @@ from loopwright.domain.verify.guard.change import Change
 from loopwright.domain.verify.guard.files import FileTree
 from loopwright.domain.workspace.declaring import declare, undeclared
 from loopwright.domain.workspace.environment import CommandEnvironment
-from loopwright.domain.workspace.installs import GrantedPackage, InstallRequest, plan_install
+from loopwright.domain.workspace.install_requests import InstallRequest
+from loopwright.domain.workspace.installs import GrantedPackage, plan_install
 from loopwright.domain.workspace.manifests.finding import find_projects, projects_for
 from loopwright.domain.workspace.needs import Need, PythonPackages, has_changed, python_lacks, setup_setting
 

@@ -41,7 +41,8 @@ from loopwright.domain.workspace.disk import NoRoom
 from loopwright.domain.workspace.dropped import dropped_note
 from loopwright.domain.workspace.environment import CommandEnvironment, CommandResult, Installed, Workspace
 from loopwright.domain.workspace.ignored import IgnoredFile
-from loopwright.domain.workspace.installs import InstallPlan, InstallRequest, plan_install
+from loopwright.domain.workspace.install_requests import InstallRequest
+from loopwright.domain.workspace.installs import InstallPlan, plan_install
 from loopwright.domain.workspace.network import RefusedHost
 
 if TYPE_CHECKING:

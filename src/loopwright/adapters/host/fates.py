@@ -1,4 +1,7 @@
-"""Brings the recorded fates of results up to date with their repositories."""
+"""Brings the recorded fates of results up to date with their repositories.
+
+A live run has no result, so its status is read without importing what searches a repository.
+"""
 
 import asyncio
 import contextlib
@@ -6,9 +9,6 @@ import logging
 from collections.abc import Callable, Collection
 from pathlib import Path
 
-from loopwright.adapters.git.fates import FateFinder
-from loopwright.adapters.git.mirror import Mirrors
-from loopwright.adapters.git.remotes import Remote
 from loopwright.adapters.store.database import Store
 from loopwright.adapters.store.fates import neighbours, record_fates, results_to_look_for
 from loopwright.domain.common.errors import LoopwrightError
@@ -38,10 +38,16 @@ async def refresh_fates(
 
 
 def folder_of(home: Path, repo: str) -> str:
+    from loopwright.adapters.git.remotes import Remote
+
     return str(Remote.at(home, repo).clone) if is_url(repo) else repo
 
 
 async def _refresh(store: Store, home: Path, repo: str, results: list[Result], fetches: bool) -> None:
+    from loopwright.adapters.git.fates import FateFinder
+    from loopwright.adapters.git.mirror import Mirrors
+    from loopwright.adapters.git.remotes import Remote
+
     folder, is_current = folder_of(home, repo), not is_url(repo)
     if fetches:
         with contextlib.suppress(LoopwrightError):

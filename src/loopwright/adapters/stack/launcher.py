@@ -8,7 +8,6 @@ from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
-from filelock import FileLock
 
 from loopwright.adapters.llm.credentials import (
     KEY_VARIABLE,
@@ -240,6 +239,8 @@ class Stack:
     @contextlib.contextmanager
     def _launching(self) -> Iterator[None]:
         """Let one command at a time start or stop things."""
+        from filelock import FileLock
+
         try:
             for folder in (self._home, self._home / "stack", self._home / "logs"):
                 folder.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -33,8 +33,8 @@ _Serial = BigInteger().with_variant(Integer(), "sqlite")  # SQLite autoincrement
 
 def _index_of_present(name: str, column: str, *more: str) -> Index:
     """Leave out the rows without a value, or a search for those would use this and then sort them all."""
-    present = text(f"{column} IS NOT NULL")
-    return Index(name, column, *more, sqlite_where=present, postgresql_where=present)
+    # The migration does the same on PostgreSQL. Saying so here would load that dialect in every command.
+    return Index(name, column, *more, sqlite_where=text(f"{column} IS NOT NULL"))
 
 
 runs = Table(

@@ -2,8 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 
-from pathspec import GitIgnoreSpec
-
 from loopwright.domain.common.base import Record, Ref
 
 LONGEST_FILE = 40_000
@@ -26,6 +24,8 @@ class Scope(Record):
         inside = [path.removeprefix(prefix) for path in paths if f"{path}/".startswith(prefix)]
         if not (inside and self.patterns):
             return bool(inside)
+        from pathspec import GitIgnoreSpec  # Every command imports this module, and few need this.
+
         return any(map(GitIgnoreSpec.from_lines(self.patterns).match_file, inside))
 
     def __str__(self) -> str:

@@ -10,7 +10,7 @@ from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import one_line
 from loopwright.domain.verify.criteria import Criterion
 from loopwright.domain.verify.scenes import Scene
-from loopwright.domain.workspace.installs import InstallRequest
+from loopwright.domain.workspace.install_requests import InstallRequest
 from loopwright.features.memory.schema.distill import ReadSkill, Remember, SearchMemory
 
 EDITOR = "str_replace_based_edit_tool"

@@ -5,9 +5,6 @@ from dataclasses import dataclass
 from textwrap import dedent
 from typing import Any
 
-from ruamel.yaml import YAML
-from ruamel.yaml.error import YAMLError
-
 from loopwright.domain.common.text import unix_lines
 
 _KEY = re.compile(r"""["']?([A-Za-z_][\w-]*)["']?[ \t]*:(?!//)(.*)""")
@@ -95,6 +92,8 @@ def _value(lines: list[str], prose: bool) -> Any:
 
 
 def _yaml(text: str) -> Any:
+    from ruamel.yaml import YAML, YAMLError  # Every command imports this module, and few need this.
+
     try:
         # The base loader builds only strings, lists and dicts, whatever tags the text has.
         return YAML(typ="base", pure=True).load(text)["value"]

@@ -10,7 +10,7 @@ from loopwright.domain.verify.checks import CheckResult
 from loopwright.domain.verify.criteria import Criterion
 from loopwright.domain.verify.guard.report import GuardReport, Reminder
 from loopwright.domain.verify.proof.report import Proof
-from loopwright.domain.verify.proof.sameness import mentions_spacing
+from loopwright.domain.verify.proof.spacing import mentions_spacing
 from loopwright.domain.verify.scenes import CaptureResult, Difference
 
 VerdictOutcome = Literal["passed", "gaps", "needs_human", "unverified"]

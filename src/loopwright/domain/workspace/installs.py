@@ -1,27 +1,24 @@
-"""A maker's request for new dependencies, and which files decide what `setup` installs."""
+"""How a maker's new dependencies are installed, and which files decide what `setup` installs."""
 
 import posixpath
 import re
 import shlex
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from typing import Annotated, Literal
 
 from packaging.utils import canonicalize_name
-from pydantic import AfterValidator, Field
 
-from loopwright.domain.common.base import NonBlank, Record
+from loopwright.domain.common.base import Record
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.names import StoredResult
-from loopwright.domain.common.text import digest, one_line
+from loopwright.domain.common.text import digest
 from loopwright.domain.verify.guard.files import FileTree
 from loopwright.domain.workspace.check_folders import upwards
 from loopwright.domain.workspace.environment import CommandEnvironment
+from loopwright.domain.workspace.install_requests import InstallRequest
 from loopwright.domain.workspace.manifests.finding import languages_of, projects_near
 from loopwright.domain.workspace.manifests.project import Dependency, Language, Project
 from loopwright.domain.workspace.manifests.requirements import dependency_of
-
-Manager = Literal["pip", "uv", "poetry", "npm", "pnpm", "yarn", "cargo", "go"]
 
 _COMMANDS: dict[str, tuple[Language, str]] = {
     "pip": ("python", "pip_install {}"),
@@ -43,39 +40,8 @@ _DEPENDENCY_FILES = (
 )
 # Python packages may be declared in these too, of which only the words are read.
 OTHER_MANIFESTS = re.compile(r"(^|/)(setup\.py|Pipfile|tox\.ini|noxfile\.py|environment\.ya?ml|[^/]*\.in)$")
-_PACKAGE = re.compile(r"@?[A-Za-z0-9][A-Za-z0-9_./@\[\],=<>!~^*+-]{0,199}")
 _REGISTRY_NAME = re.compile(r"(@[^/@]+/)?[^/]+")
 _GO_MODULE = re.compile(r"[\w-]+(\.[\w-]+)+/.+")
-
-
-def _package(name: str) -> str:
-    if not _PACKAGE.fullmatch(name) or ".." in name:
-        raise ValueError(f"{name[:80]!r} is not a package; give a name, and a version if need be")
-    return name
-
-
-def _folder(path: str) -> str:
-    path = posixpath.normpath(path)
-    if path.split("/")[0] in ("", "..") or len(path) > 200 or not path.isprintable():
-        raise ValueError("give a folder of the repository, relative to its root")
-    return path
-
-
-class InstallRequest(Record):
-    packages: Annotated[list[Annotated[str, AfterValidator(_package)]], Field(min_length=1, max_length=20)]
-    reason: NonBlank
-    manager: Manager | None = None
-    folder: Annotated[str, AfterValidator(_folder)] = "."
-
-    @property
-    def question(self) -> str:
-        """Name every package in full, since the person approves exactly these."""
-        how = f" with {self.manager}" if self.manager else ""
-        where = f" in {self.folder}" if self.folder != "." else ""
-        return (
-            f"Install {' '.join(self.packages)}{how}{where}, for this run only? "
-            f"The maker's reason: {one_line(self.reason, 200)}"
-        )
 
 
 class GrantedPackage(Record):

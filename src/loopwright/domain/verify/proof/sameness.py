@@ -13,11 +13,6 @@ _DOCSTRING = re.compile(r'^[ \t]*r?""".*?"""', re.MULTILINE | re.DOTALL)
 _COMMENT = re.compile(
     r"(?:^\s*|\s+)(?:#(?![\[!]|include|define|if|else|endif)|//|/\*|<!--).*|^\s*(?:\*[ /]|-- ).*"
 )
-_SPACING = re.compile(
-    r"\b(?:blank|(?:white ?)?spac(?:es?|ing)|newlines?|line (?:break|ending)|empty lines?|trailing|crlf"
-    r"|(?:re)?format)",
-    re.IGNORECASE,
-)
 _CLAIM = re.compile(
     r"\b(?:done|fixed|mended|complete[d]?|finished|implemented|resolved|works|pass(?:es|ing)?"
     r"|already|no changes?)\b",
@@ -52,11 +47,6 @@ def ignoring_comments(change: Change) -> str:
             yield re.sub(r"(?<=\S)\s+", "", kept).rstrip()
 
     return _digest(change, code)
-
-
-def mentions_spacing(text: str) -> bool:
-    """Tell whether a blank line might be just what a goal or a gap asks for."""
-    return bool(_SPACING.search(text))
 
 
 def beside_the_point(wanted: str, answer: str, has_notes: bool) -> bool:
