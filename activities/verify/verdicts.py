@@ -15,8 +15,8 @@ from loopwright.adapters.git.secrets import secrets_in_commits
 from loopwright.adapters.git.setups import granted
 from loopwright.adapters.store.database import Store, Tx
 from loopwright.domain.agent.schema import Conversation
-from loopwright.domain.agent.tools import EDITOR
 from loopwright.domain.common.base import Ref
+from loopwright.domain.common.names import EDITOR
 from loopwright.domain.llm.transcripts import Preamble, tools_used
 from loopwright.domain.runs.requests import VerifyRequest
 from loopwright.domain.runs.spec import Spec

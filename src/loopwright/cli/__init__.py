@@ -15,8 +15,9 @@ from loopwright.domain.common.errors import LoopwrightError
 def main() -> None:
     from loopwright.cli.app import app_for  # The features' commands import this package, so it goes first.
 
-    # Imports make many lasting objects, and scanning them costs a quarter of a short command.
-    gc.set_threshold(100_000)
+    # Imports make many lasting objects, so a short command ends before the first scan of them.
+    gc.set_threshold(1_000_000)
+    gc.callbacks.append(_collect_as_usual)
     atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):  # A terminal that takes only ASCII must not stop a command.
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -32,6 +33,11 @@ def main() -> None:
         raise
     except BrokenPipeError:  # The reader, such as `head`, has closed the pipe.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _collect_as_usual(_phase: str, _counts: object) -> None:
+    gc.set_threshold(100_000)
+    gc.callbacks.remove(_collect_as_usual)
 
 
 def _emit_error(message: str) -> None:

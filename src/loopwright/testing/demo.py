@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from loopwright.domain.agent.tools import EDITOR
+from loopwright.domain.common.names import EDITOR
 from loopwright.testing.request import Request
 from loopwright.testing.script import Reply, answer, bash, by_turn, call, roles, say, verdict
 

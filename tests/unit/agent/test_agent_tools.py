@@ -4,7 +4,7 @@ import uuid
 
 from harness import FIX, processes
 
-from loopwright.domain.agent.tools import EDITOR
+from loopwright.domain.common.names import EDITOR
 from loopwright.testing import bash, by_turn, call, calls
 
 

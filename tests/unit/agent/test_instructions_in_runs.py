@@ -9,7 +9,7 @@ from loopwright.activities.agent.instructions import pin_instructions
 from loopwright.activities.agent.tools import ToolActivities
 from loopwright.adapters.git.mirror import Mirrors
 from loopwright.domain.agent.schema import Prompt
-from loopwright.domain.agent.tools import EDITOR
+from loopwright.domain.common.names import EDITOR
 from loopwright.domain.runs.requests import Fired
 from loopwright.domain.verify.guard.files import protected
 from loopwright.domain.verify.verdicts import Verification

@@ -5,8 +5,8 @@ import pytest
 from loopwright.activities.agent.tools import ToolActivities
 from loopwright.domain.agent.agent_files import read_agent_file
 from loopwright.domain.agent.schema import ToolCall
-from loopwright.domain.agent.tools import EDITOR
 from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.common.names import EDITOR
 from loopwright.domain.runs.spec import Spec
 
 

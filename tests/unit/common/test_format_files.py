@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 from loopwright.adapters.host.files import decode, read_text
 from loopwright.domain.agent.agent_files import read_agent_file
-from loopwright.domain.agent.tools import EDITOR
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.frontmatter import split_front_matter
+from loopwright.domain.common.names import EDITOR
 
 TEXT = "# Café\r\n• costs 5 €\n"
 

@@ -8,7 +8,8 @@ import pytest
 
 from loopwright.adapters.llm.providers import Providers
 from loopwright.domain.agent.connectors import WEB_SEARCH_TOOL
-from loopwright.domain.agent.tools import EDITOR, EditFile
+from loopwright.domain.agent.tools import EditFile
+from loopwright.domain.common.names import EDITOR
 from loopwright.domain.llm.completions import ApiFault, ModelCall, read_completion, read_fault
 from loopwright.domain.llm.transcripts import Preamble, text_block, text_of, tool_calls
 from loopwright.prompts import tool_definitions

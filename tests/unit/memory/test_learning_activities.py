@@ -10,7 +10,7 @@ from in_process import run_here
 from memory_entries import FACT, entries
 
 from loopwright.domain.agent.schema import Prompt
-from loopwright.domain.agent.tools import EDITOR
+from loopwright.domain.common.names import EDITOR
 from loopwright.features.memory.schema.distill import DistillRequest, Examination, ProofCall
 from loopwright.testing import bash, by_turn, call, verdict
 

@@ -6,7 +6,7 @@ from harness import FIX, commit, history_bytes
 from pictures import RED, decoded, encoded, noise, page
 from PIL.PngImagePlugin import PngInfo
 
-from loopwright.domain.agent.tools import EDITOR
+from loopwright.domain.common.names import EDITOR
 from loopwright.domain.llm.attachments import LEFT_OUT
 from loopwright.testing import by_turn, call, calls, steps
 

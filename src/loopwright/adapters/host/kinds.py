@@ -1,4 +1,7 @@
-"""The run kind seam: all that differs between kinds of run outside their workflows."""
+"""The run kind seam: all that differs between kinds of run outside their workflows.
+
+Every status is read through this, so what only prepares a run is imported on demand.
+"""
 
 from __future__ import annotations
 
@@ -9,8 +12,6 @@ from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from loopwright.adapters.git.checkout import MAIN_LINES, resolve
-from loopwright.adapters.git.command import Git
 from loopwright.domain.common.base import Ref
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import StyledLine, plural
@@ -19,13 +20,13 @@ from loopwright.domain.runs.requests import NO_GOAL, AgentRequest, GoalRequest, 
 from loopwright.domain.runs.spec import Spec
 from loopwright.domain.runs.status import RunStatus
 from loopwright.domain.verify.criteria import Criterion, criteria_for, default_visual_text
-from loopwright.domain.verify.rubrics.reading import Rubric, criteria_in_goal
 from loopwright.domain.workspace.check_folders import criterion_in_folder
 from loopwright.domain.workspace.environment import Checkout
 from loopwright.features import feature_modules
 
 if TYPE_CHECKING:
     from loopwright.adapters.store.database import Tx
+    from loopwright.domain.verify.rubrics.reading import Rubric
 
 Q = TypeVar("Q", bound=RunInput)
 
@@ -66,6 +67,8 @@ class RunKind(Generic[Q]):
 
     def commits(self, request: Q, checkout: Checkout) -> tuple[str, str]:
         """Return the ids of the base commit and of the commit that the run starts on, both in `checkout`."""
+        from loopwright.adapters.git.checkout import resolve
+
         base = resolve(checkout.root, request.base) if request.base else checkout.head
         return base, base
 
@@ -148,6 +151,9 @@ class VerifyKind(JudgedKind[VerifyRequest]):
     request_type = VerifyRequest
 
     def commits(self, request: VerifyRequest, checkout: Checkout) -> tuple[str, str]:
+        from loopwright.adapters.git.checkout import MAIN_LINES, resolve
+        from loopwright.adapters.git.command import Git
+
         lines = [resolve(checkout.root, request.base)] if request.base else MAIN_LINES
         start, git = resolve(checkout.root, request.ref), Git.as_user(Path(checkout.root))
         forks = (git.attempt("merge-base", line, start) for line in lines)
@@ -174,6 +180,8 @@ class AgentKind(RunKind[AgentRequest]):
 
 
 def written_criteria(request: RunInput, rubric: Rubric) -> list[Criterion]:
+    from loopwright.domain.verify.rubrics.reading import criteria_in_goal
+
     criteria = [*rubric.criteria, *criteria_in_goal(request.goal)]
     if scene := request.visual:
         criteria.append(Criterion(id="looks", text=default_visual_text(scene), scene=scene))

@@ -8,8 +8,8 @@ from pydantic import ValidationError
 
 from loopwright.adapters.llm.providers import ModelProvider, Providers
 from loopwright.domain.agent.roles import ROLES
-from loopwright.domain.agent.tools import EDITOR
 from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.common.names import EDITOR
 from loopwright.domain.common.text import dollars
 from loopwright.domain.llm.budget import Account, Quote
 from loopwright.domain.llm.completions import (

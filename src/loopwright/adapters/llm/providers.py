@@ -12,8 +12,8 @@ from loopwright.adapters.llm.credentials import require_library
 from loopwright.adapters.llm.endpoints import Endpoints
 from loopwright.adapters.llm.messages_server import MessagesServer
 from loopwright.domain.agent.connectors import WEB_SEARCH_TOOL
-from loopwright.domain.agent.tools import EDITOR
 from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.common.names import EDITOR
 from loopwright.domain.llm.completions import ApiFault, Completion, ModelCall
 from loopwright.domain.llm.models import ModelInfo
 from loopwright.domain.llm.output_schemas import enforceable

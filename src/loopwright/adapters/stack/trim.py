@@ -26,6 +26,7 @@ _LOADED = 1
 _GO_STRING = struct.Struct("<QQ")
 _GO_SLICE = struct.Struct("<QQQ")
 _GO_EMBEDDED_FILE = struct.Struct("<QQQQ16x")  # It has a name, its content and a hash.
+_LONGEST_STRING = 1024
 
 Program = bytes | mmap.mmap
 
@@ -40,8 +41,9 @@ def dead_spans(program: Program) -> list[range]:
     for span in live:  # The list grows as files are reached.
         for name in set(_FILE_NAME.findall(program[span.start : span.stop])):
             live += unnamed.pop(name, [])
-    # Go stores equal contents once, so a dead file may share its place with a live one.
-    return sorted(set(filter(None, files.values())) - set(live), key=lambda span: span.start)
+    # Go stores equal contents once, so a dead file may share its place with a live one, or a short string.
+    dead = {span for span in files.values() if len(span) > _LONGEST_STRING} - set(live)
+    return sorted(dead, key=lambda span: span.start)
 
 
 def embedded_files(program: Program) -> dict[bytes, range]:
@@ -53,9 +55,8 @@ def embedded_files(program: Program) -> dict[bytes, range]:
     segments = [(offset, address, size) for kind, offset, address, size in headers if kind == _LOADED]
 
     def address_of(at: int) -> int:
-        return next(
-            (address + at - offset for offset, address, size in segments if 0 <= at - offset < size), 0
-        )
+        found = (address + at - offset for offset, address, size in segments if 0 <= at - offset < size)
+        return next(found, 0)
 
     def span(at: int, length: int) -> range:
         starts = (offset + at - address for offset, address, size in segments if 0 <= at - address < size)

@@ -2,9 +2,9 @@
 
 import re
 
-from loopwright.domain.agent.tools import EDITOR
 from loopwright.domain.common.base import Record
 from loopwright.domain.common.frontmatter import FrontMatter, split_front_matter
+from loopwright.domain.common.names import EDITOR
 from loopwright.domain.runs.options import Tier
 
 _TIERS: dict[str, Tier] = {"haiku": "grader", "sonnet": "worker", "opus": "expert", "fable": "orchestrator"}

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from pydantic import BaseModel
 
-from loopwright.domain.agent.tools import EDITOR, TOOLS
+from loopwright.domain.agent.tools import TOOLS
+from loopwright.domain.common.names import EDITOR
 from loopwright.domain.llm.routing import Route
 from loopwright.domain.runs.options import Effort, RoleName, Tier
 from loopwright.domain.verify.criteria import RubricDraft

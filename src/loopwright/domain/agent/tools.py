@@ -7,13 +7,13 @@ from pydantic import Field, ValidationError
 
 from loopwright.domain.common.base import NonBlank, Record, explain, parse
 from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.common.names import EDITOR
 from loopwright.domain.common.text import one_line
 from loopwright.domain.verify.criteria import Criterion
 from loopwright.domain.verify.scenes import Scene
 from loopwright.domain.workspace.install_requests import InstallRequest
 from loopwright.features.memory.schema.distill import ReadSkill, Remember, SearchMemory
 
-EDITOR = "str_replace_based_edit_tool"
 PAGE = 16_000
 """The most characters that one tool result shows."""
 

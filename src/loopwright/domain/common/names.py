@@ -8,6 +8,9 @@ from loopwright.domain.common.base import Record
 A = TypeVar("A")
 R = TypeVar("R")
 
+EDITOR = "str_replace_based_edit_tool"
+"""Transcripts hold the tool that reads and edits files under this name."""
+
 ACTIVITY_PREFIX = "loopwright."
 
 

@@ -6,8 +6,6 @@ from loopwright.domain.agent.agent_files import AgentFile
 from loopwright.domain.agent.connectors import McpTool
 from loopwright.domain.agent.instructions import ScopedInstructions
 from loopwright.domain.agent.makers import Maker
-from loopwright.domain.agent.outside import HARNESS_TOOLS
-from loopwright.domain.agent.roles import ALWAYS, ROLES
 from loopwright.domain.commits.branches import BranchTip
 from loopwright.domain.commits.style import CommitStyle
 from loopwright.domain.common.base import Record, Ref
@@ -303,6 +301,10 @@ class Spec(Record):
         return [self.agents[name] for name in dict.fromkeys((role, persona)) if name in self.agents]
 
     def tools(self, role: RoleName, persona: str) -> tuple[str, ...]:
+        # Every command reads a spec, and these import the input of each tool and the answer of each role.
+        from loopwright.domain.agent.outside import HARNESS_TOOLS
+        from loopwright.domain.agent.roles import ALWAYS, ROLES
+
         if role == "maker" and self.maker:
             return HARNESS_TOOLS
         file = self._limiting_file(role, persona)

@@ -6,7 +6,8 @@ import shlex
 from collections.abc import Iterable
 from typing import Any
 
-from loopwright.domain.agent.tools import EDITOR, PAGE
+from loopwright.domain.agent.tools import PAGE
+from loopwright.domain.common.names import EDITOR
 from loopwright.domain.common.text import clip
 from loopwright.domain.llm.transcripts import Block
 
