@@ -48,6 +48,7 @@ from loopwright.adapters.sandbox.grants import secrets_of
 from loopwright.adapters.stack.cluster import stack_for
 from loopwright.adapters.stack.launcher import Stack
 from loopwright.adapters.store.database import Store
+from loopwright.domain.common.base import Record, UserInput, build_models
 from loopwright.domain.runs.requests import request_types
 from loopwright.features import feature_modules
 from loopwright.features.memory.io.corrections import Corrections
@@ -73,6 +74,9 @@ WORKFLOWS = [
 
 # Finding the request types imports modules, which a workflow must not do, so it is done here first.
 request_types()
+# Building a model at its first use would import modules too.
+build_models(Record)
+build_models(UserInput)
 
 # Importing our models anew for each workflow would cost a tenth of a second.
 RUNNER = SandboxedWorkflowRunner(SandboxRestrictions.default.with_passthrough_modules("loopwright"))

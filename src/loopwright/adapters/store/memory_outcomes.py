@@ -13,7 +13,8 @@ from loopwright.adapters.store.fates import Fates
 from loopwright.adapters.store.results import Work
 from loopwright.adapters.store.schema import charges, memory_uses, runs
 from loopwright.domain.llm.models import to_dollars
-from loopwright.domain.runs.outcomes import Outcome, outcome_of_chain, outcome_of_run
+from loopwright.domain.runs.fates import Outcome
+from loopwright.domain.runs.outcomes import outcome_of_chain, outcome_of_run
 from loopwright.domain.runs.status import RunStatus
 from loopwright.domain.verify.verdicts import Verification
 from loopwright.features.memory.schema.credit import Attempt, Spending

@@ -48,6 +48,13 @@ class UserInput(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, defer_build=True)
 
 
+def build_models(base: type[BaseModel]) -> None:
+    """Build the validators of all its subclasses now, for a process that must import nothing later."""
+    for model in base.__subclasses__():
+        model.model_rebuild()
+        build_models(model)
+
+
 def parse(model: type[M], /, **fields: Any) -> M:
     """Validate a person's input, and raise `LoopwrightError` for a fault."""
     try:

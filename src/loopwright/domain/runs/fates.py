@@ -8,6 +8,8 @@ from loopwright.domain.common.base import Ref
 from loopwright.domain.common.names import StoredResult
 
 Fate = Literal["open", "merged", "edited", "discarded"]
+Outcome = Literal["merged", "passed", "failed", "discarded", "vanished"]
+"""Work that has `passed` awaits its owner or needs no merge. If its branch just went, it has `vanished`."""
 TAKEN: tuple[Fate, ...] = ("merged", "edited")
 
 _LONGEST_PAUSE, _MAY_REOPEN_FOR = 3600, 30 * 86400

@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 from loopwright.domain.agent.agent_files import AgentFile
 from loopwright.domain.agent.makers import Maker
-from loopwright.domain.agent.roles import ROLES
 from loopwright.domain.llm.routing import Lineup
 from loopwright.domain.runs.context import SoloAgent
 from loopwright.domain.runs.options import Tier
@@ -15,6 +14,8 @@ FindFiles = Callable[[str, str], list[AgentFile]]
 
 
 def solo_agent(lineup: Lineup, files: FindFiles, request: AgentRequest, maker: Maker | None) -> SoloAgent:
+    from loopwright.domain.agent.roles import ROLES  # Every command reads a spec, which imports this.
+
     role = ROLES[request.role]
     model = (
         lineup.tiers[request.tier]

@@ -1,15 +1,11 @@
 """What a run's ending and its result's fate say about the quality of its work."""
 
 from collections.abc import Collection, Sequence
-from typing import Literal
 
-from loopwright.domain.runs.fates import TAKEN, Fate
+from loopwright.domain.runs.fates import TAKEN, Fate, Outcome
 from loopwright.domain.runs.goal import MAKER_IS_BLOCKED
 from loopwright.domain.runs.status import SUCCESS, RunStatus
 from loopwright.domain.workspace.obstacles import CANNOT_PASS
-
-Outcome = Literal["merged", "passed", "failed", "discarded", "vanished"]
-"""Work that has `passed` awaits its owner or needs no merge. If its branch just went, it has `vanished`."""
 
 
 def outcome_of_run(run: RunStatus, judged: str) -> Outcome | None:

@@ -17,8 +17,8 @@ from loopwright.domain.common.secrets import is_dotenv
 from loopwright.domain.common.text import one_line
 from loopwright.domain.workspace.environment import CommandEnvironment
 from loopwright.domain.workspace.network import RefusedHost
-from loopwright.domain.workspace.obstacles import Obstacle
-from loopwright.domain.workspace.symptoms import Kind, Symptom, ports_in, read_symptoms
+from loopwright.domain.workspace.obstacles import Kind, Obstacle
+from loopwright.domain.workspace.symptoms import Symptom, ports_in, read_symptoms
 
 _MOST_FAILURES = 200
 _SERVERS = {

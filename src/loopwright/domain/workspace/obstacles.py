@@ -3,11 +3,26 @@
 import posixpath
 import re
 from collections.abc import Iterable, Sequence
+from typing import Literal
 
 from loopwright.domain.common.base import Record
 from loopwright.domain.common.text import one_line
 from loopwright.domain.verify.guard.results import listed
-from loopwright.domain.workspace.symptoms import Kind
+
+Kind = Literal[
+    "port",
+    "server",
+    "socket",
+    "host",
+    "file",
+    "variable",
+    "package",
+    "library",
+    "program",
+    "ref",
+    "version",
+    "command",
+]
 
 CANNOT_PASS = "cannot pass in this environment"
 """A reason with these words blames the environment, so nothing is learned from the run."""

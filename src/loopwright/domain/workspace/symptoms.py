@@ -2,24 +2,11 @@
 
 import re
 from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from loopwright.domain.verify.output import error_lines
+from loopwright.domain.workspace.obstacles import Kind
 
-Kind = Literal[
-    "port",
-    "server",
-    "socket",
-    "host",
-    "file",
-    "variable",
-    "package",
-    "library",
-    "program",
-    "ref",
-    "version",
-    "command",
-]
 """A `port` has a server of the owner's, and a `server` is not running at all. A `command` cannot start."""
 
 _LONGEST_LINE, _MOST_LINES, _LONGEST_MESSAGE = 1000, 300, 50_000

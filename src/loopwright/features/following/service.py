@@ -9,7 +9,6 @@ from loopwright.adapters.store.database import Store, Tx
 from loopwright.adapters.temporal.client import Temporal
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.features.following.logic.limits import renew
-from loopwright.features.following.logic.webhooks import read_delivery
 from loopwright.features.following.schema.follower import Follower, Following
 
 if TYPE_CHECKING:
@@ -72,6 +71,8 @@ class FollowedPullRequests:
 
     async def wake(self, payload: bytes) -> list[str]:
         """Wake the followers that a webhook's payload concerns, and return their pull requests."""
+        from loopwright.features.following.logic.webhooks import read_delivery
+
         delivery = read_delivery(payload)
         known = await self._store.followers() if await self._store.exists() else []
         now = datetime.now(UTC)

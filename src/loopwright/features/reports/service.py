@@ -14,7 +14,6 @@ from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import is_url
 from loopwright.domain.runs.standings import NEEDS, read_statuses
 from loopwright.domain.runs.status import RunStatus
-from loopwright.features.reports.io.diffs import add_diffs
 from loopwright.features.reports.io.digests import add_all_routines, chosen, read_digest
 from loopwright.features.reports.io.fates import look_everywhere
 from loopwright.features.reports.io.inbox import MOST_LOOKS, InboxReader
@@ -24,7 +23,6 @@ from loopwright.features.reports.logic.digests import MOST_IN_JSON, Digest
 from loopwright.features.reports.logic.inbox import Inbox
 from loopwright.features.reports.logic.runs import Report
 from loopwright.features.reports.logic.trends import Trend, trend_of
-from loopwright.features.routines.service import Routines
 
 _LOOKS_OUTSIDE_EVERY = 60.0
 """An open page asks for its run every second, which GitHub's rate limit would not allow."""
@@ -60,6 +58,8 @@ class Reports:
         found.ui, found.commands = status.ui, status.commands
         if found.status == status.status:
             found.reason = status.reason
+        from loopwright.features.reports.io.diffs import add_diffs
+
         await add_diffs(found, self._session.mirrors, whole)
         return found
 
@@ -91,7 +91,10 @@ class Reports:
             )
         among = Selection(time.time() - seconds, await session.repos_meant(repo), statuses)
         if await store.exists():
-            await Routines(session).refresh()
+            if await store.read(lambda tx: tx.routines.live()):
+                from loopwright.features.routines.service import Routines  # It is slow to load.
+
+                await Routines(session).refresh()
             found = await store.read(read_digest, among, limit, await self._probed(among, limit))
             await store.read(add_all_routines, found, among, limit)
         filters = [

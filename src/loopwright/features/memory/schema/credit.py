@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from loopwright.domain.common.names import StoredResult
-from loopwright.domain.runs.outcomes import Outcome
+from loopwright.domain.runs.fates import Outcome
 
 UseKind = Literal["given", "used", "named"]
 """The briefing gave it; an agent read or found it; the distiller said that the work relied on it."""
