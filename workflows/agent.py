@@ -39,6 +39,7 @@ class AgentLoop:
 
     def __init__(self, owner: RunWorkflow, task: AgentTask) -> None:
         self._owner, self._task = owner, task
+        self._done_ahead: list[schema.ToolResult] = []
 
     async def run(self) -> schema.AgentResult:
         result = await self._converse()
@@ -90,11 +91,13 @@ class AgentLoop:
         for index, summary in enumerate(reply.calls):
             first = task.next_call(reply, index)
             is_last = index == len(reply.calls) - 1
-            if is_last and task.goes_on_after(results) and not history_is_long(task.run):
-                first.then = task.next_turn()
-            label = f"{summary} → turn {task.turns + 1}" if first.then else summary
-            self._show(label)
-            result = await call(schema.USE_TOOL, first, label, task.workspace.queue)
+            if (
+                is_last
+                and task.goes_on_after(results)
+                and (self._done_ahead or not history_is_long(task.run))
+            ):
+                first.then, first.turns_left = task.next_turn(), task.turns_ahead
+            result = await self._use_tool(first, summary)
             if result.question:
                 again = task.next_call(reply, index)
                 self._show(f"waiting. {result.question}")
@@ -107,6 +110,15 @@ class AgentLoop:
                 result = await call(schema.USE_TOOL, again, summary, task.workspace.queue)
             results.append(result)
         return results
+
+    async def _use_tool(self, request: schema.ToolCall, summary: str) -> schema.ToolResult:
+        """Quick calls share an activity, so the last one may have brought this result already."""
+        if self._done_ahead:
+            return self._done_ahead.pop(0)
+        self._show(label := f"{summary} → turn {self._task.turns + 1}" if request.then else summary)
+        result = await call(schema.USE_TOOL, request, label, self._task.workspace.queue)
+        self._done_ahead = list(result.later)
+        return result
 
     def _show(self, doing: str) -> None:
         workflow.set_current_details(agent_details(self._task, doing))

@@ -5,6 +5,7 @@ import posixpath
 import shlex
 import time
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from loopwright.activities.agent.instructions import changed_paths, give, given_in
 from loopwright.activities.agent.models import ModelActivities
@@ -20,6 +21,7 @@ from loopwright.adapters.store.database import Store, Tx
 from loopwright.domain.agent import tools
 from loopwright.domain.agent.roles import ROLES
 from loopwright.domain.agent.schema import USE_TOOL, Delegation, ToolCall, ToolResult
+from loopwright.domain.agent.task import call_after
 from loopwright.domain.common.errors import LoopwrightError, Unavailable
 from loopwright.domain.common.text import clip, digest, one_line
 from loopwright.domain.llm.images import picture_blocks
@@ -35,6 +37,9 @@ from loopwright.domain.workspace.named_paths import in_repository, paths_named
 from loopwright.features.memory.schema.distill import ReadSkill, Remember, SearchMemory
 from loopwright.prompts import render
 from loopwright.telemetry import genai
+
+REPORT_SECONDS = 1.0
+"""Calls share an activity for this long. Each slower one has its own, and so its own line in Temporal's UI."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +71,24 @@ class ToolActivities:
 
     @implements(USE_TOOL)
     async def use_tool(self, call: ToolCall) -> ToolResult:
+        """Carry out the call, and begin each that is sure to follow, so that none waits for Temporal.
+
+        One that is unfinished when it is time to report goes on, and the next activity joins it.
+        """
+        due, scope = time.monotonic() + REPORT_SECONDS, call.workspace.key
+        first = await self._effects.step(call.key, scope, partial(self._step, call))
+        assert first
+        if not call.then:  # If the turn was taken ahead all the same, it is stored for when it is asked for.
+            return first.model_copy(update={"reply": None})
+        results = [first]
+        while following := call_after(call, results[-1], results[:-1]):
+            call, seconds = following, max(due - time.monotonic(), 0)
+            if not (result := await self._effects.step(call.key, scope, partial(self._step, call), seconds)):
+                break
+            results.append(result)
+        return first.model_copy(update={"later": results[1:]})
+
+    async def _step(self, call: ToolCall) -> ToolResult:
         spec = await self._store.spec(call.workspace.run)
 
         async def job(interrupted: bool) -> Recorder[ToolResult]:

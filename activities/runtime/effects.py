@@ -2,7 +2,8 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
@@ -16,6 +17,7 @@ R = TypeVar("R", bound=BaseModel)
 P = ParamSpec("P")
 
 _STORE_RETRY_SECONDS = 1.0
+_IN_A_STEP = ContextVar("in_a_step", default=False)
 
 Recorder = Callable[[Tx], R]
 """Writes a job's result, in the transaction that marks the job as finished."""
@@ -38,6 +40,7 @@ class Effects:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._live: dict[str, _Live] = {}
+        self._steps: dict[str, _Live] = {}
 
     async def once(self, key: str, scope: str, kind: type[R], job: Job[R], repeatable: bool = False) -> R:
         """Return the stored result, or that of the running job, or else that of a new one.
@@ -48,17 +51,35 @@ class Effects:
             self._live[key] = _Live(scope, asyncio.create_task(self._own(key, kind, job, repeatable)))
             self._live[key].task.add_done_callback(lambda _: self._live.pop(key))
         task: asyncio.Task[R] = self._live[key].task
-        try:
-            return await asyncio.shield(task)
-        except asyncio.CancelledError:
-            why = activity.cancellation_details()
-            if why and why.cancel_requested:
-                await _end([task])
-            raise
+        await _wait_for(task)
+        return task.result()
+
+    async def step(
+        self, key: str, scope: str, work: Callable[[], Coroutine[Any, Any, R]], seconds: float | None = None
+    ) -> R | None:
+        """Start or join work that consists of effects. After `seconds`, return None and let it go on.
+
+        Its outcome is kept for whoever asks next, since no store holds a failure, such as an outage.
+        """
+
+        async def run() -> R:
+            _IN_A_STEP.set(True)
+            return await work()
+
+        if key not in self._steps:
+            self._steps[key] = _Live(scope, asyncio.create_task(run()))
+        task: asyncio.Task[R] = self._steps[key].task
+        if not await _wait_for(task, seconds):
+            return None
+        self._steps.pop(key, None)
+        return task.result()
 
     async def stop(self, scope: str | None = None) -> None:
         """End a workspace's jobs, or all. A cancel that falls between two attempts does not reach them."""
-        await _end([live.task for live in self._live.values() if scope in (None, live.scope)])
+        steps = [
+            self._steps.pop(key) for key, live in list(self._steps.items()) if scope in (None, live.scope)
+        ]
+        await _end([live.task for live in (*steps, *self._live.values()) if scope in (None, live.scope)])
 
     async def _own(self, key: str, kind: type[R], job: Job[R], repeatable: bool) -> R:
         claim = await (self._store.look_up_effect(key) if repeatable else self._store.claim_effect(key))
@@ -80,6 +101,18 @@ class Effects:
                 return await self._store.write(finish)
             is_retry = True
             await asyncio.sleep(_STORE_RETRY_SECONDS)
+
+
+async def _wait_for(task: asyncio.Task[Any], seconds: float | None = None) -> bool:
+    """Tell whether the task is done in time. A cancel that was asked for ends it, and a lost attempt does not."""
+    try:
+        await asyncio.wait([task], timeout=seconds)
+    except asyncio.CancelledError:
+        # A step outlives its activity, and is only ever cancelled on purpose.
+        if _IN_A_STEP.get() or ((why := activity.cancellation_details()) and why.cancel_requested):
+            await _end([task])
+        raise
+    return task.done()
 
 
 async def _end(tasks: list[asyncio.Task[Any]]) -> None:

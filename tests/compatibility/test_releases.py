@@ -49,8 +49,22 @@ OMITTED_DEFAULTS = {
         "text": None,
         "turns": 0,
     },
-    "ToolCall": {"decision": None, "delegated": None, "depth": 0, "persona": "", "then": None},
-    "ToolResult": {"blocked": None, "delegation": None, "question": None, "reply": None, "submission": None},
+    "ToolCall": {
+        "decision": None,
+        "delegated": None,
+        "depth": 0,
+        "persona": "",
+        "then": None,
+        "turns_left": 0,
+    },
+    "ToolResult": {
+        "blocked": None,
+        "delegation": None,
+        "later": [],
+        "question": None,
+        "reply": None,
+        "submission": None,
+    },
     "Turn": {"cuts": 0, "faults": 0, "message": None, "text_only": False, "waits": 0},
 }
 # Sentences that are made as they are read, and may be reworded.

@@ -157,6 +157,8 @@ class ToolCall(CompactRecord):
     delegated: AgentResult | None = None
     then: Turn | None = None
     """The turn to take at once if the result needs no decision. That saves one activity."""
+    turns_left: int = 0
+    """How many turns the worker may take, `then` included, before the workflow must be asked."""
 
 
 class ToolResult(CompactRecord):
@@ -169,6 +171,8 @@ class ToolResult(CompactRecord):
     """A task for another agent. The call is repeated with that agent's result."""
     reply: TurnResult | None = None
     """The reply to the call's `then`, if that turn was taken."""
+    later: list["ToolResult"] = []
+    """The results of the calls that followed, and were done before the activity had to report."""
 
     @property
     def is_plain(self) -> bool:

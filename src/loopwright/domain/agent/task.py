@@ -123,6 +123,11 @@ class AgentTask(Record):
         within_limits = self.turns < self.max_turns and self.repeats < _MAX_REPEATS - 1
         return within_limits and not self.conversation.full and all(result.is_plain for result in results)
 
+    @property
+    def turns_ahead(self) -> int:
+        """Return how many turns the worker may take unasked. Near a loop, each result needs a decision."""
+        return self.max_turns - self.turns if self.repeats < _MAX_REPEATS - 2 else 0
+
     def delegate(self, delegation: Delegation) -> "AgentTask":
         """Make the task of a delegate, which works in this agent's files while this agent waits."""
         name, depth = f"{self.name}-delegate-{self.steps}", self.conversation.depth + 1
@@ -214,3 +219,25 @@ class AgentTask(Record):
         kept = old.model_dump(include={"role", "model", "persona", "depth", "fell_back"})
         self.conversation = Conversation(key=self.next_key(), follows=old.key, summary=summary, **kept)
         self.summarising, self.handed_over_at, self.faults = False, self.turns, 0
+
+
+def call_after(call: ToolCall, result: ToolResult, earlier: list[ToolResult]) -> ToolCall | None:
+    """Return the call that the task is sure to make after this one, with the keys that it will give.
+
+    `earlier` holds the results that the task has yet to see. A repeated one may be the start of a loop.
+    """
+    reply, turn = result.reply, call.then
+    if not (call.turns_left and turn and reply and reply.kind == "tools" and reply.calls):
+        return None
+    if earlier and earlier[-1].fingerprint == result.fingerprint:
+        return None
+    key, turns_left, then = _key_after(turn.key), call.turns_left - 1, None
+    if turns_left and len(reply.calls) == 1 and not reply.full:
+        then = turn.model_copy(update={"key": _key_after(key), "faults": 0, "cuts": 0, "waits": 0})
+    changes = {"key": key, "position": reply.position, "index": 0, "then": then, "turns_left": turns_left}
+    return call.model_copy(update=changes)
+
+
+def _key_after(key: str) -> str:
+    agent, _, step = key.rpartition("/")
+    return f"{agent}/{int(step) + 1}"
