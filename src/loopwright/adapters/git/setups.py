@@ -32,7 +32,7 @@ from loopwright.domain.workspace.environment import CommandEnvironment
 from loopwright.domain.workspace.installs import Installs, decides_setup, setup_script
 from loopwright.domain.workspace.manifests.finding import projects_for
 from loopwright.domain.workspace.manifests.python import MANIFESTS
-from loopwright.domain.workspace.needs import Need, failed_step, install_script
+from loopwright.domain.workspace.needs import Need, failed_step, install_script, setup_setting
 
 if TYPE_CHECKING:
     from loopwright.adapters.store.database import Store, Tx
@@ -72,7 +72,7 @@ class Setups:
         assert self._store, "installs need a store"
         layer = await self._installed(site, run, (await self._installs(site, sharer)).plus(install, sharer))
         # `grant` reads the installs again, since another child of the run may have added one.
-        await self._store.write(grant, sharer, install)
+        await self._store.write_in(sharer, grant, sharer, install)
         return layer
 
     def offer(self, site: CommandEnvironment, layer: Layer, own: bool = False) -> Offer:
@@ -120,7 +120,7 @@ class Setups:
         key = f"setup-{digest(site.repo, setup, site.sandbox, site.toolchain, inputs)}"
         if self._say and not self._layers.has(key):
             self._say(f"Running `setup`: {one_line(setup, 200)}")
-        make = functools.partial(self._layers.make, site, run)
+        make = functools.partial(self._layers.make, site, run, shown_as=setup)
         layer = await make(key, None, setup_script(setup), "The `setup` command")
         if site.sealed and not all(map(is_installed_by_setup, layer.loans)):
             # It built something, perhaps from a later commit, which would show a trial its answer.
@@ -165,7 +165,8 @@ class Setups:
             extended = {need.environment_path for need in needs}
             offer = functools.partial(_only, [each for each in loans if str(each.path) in extended])
             try:
-                layer = await self._layers.make(site, run, key, offer, command, "The install")
+                plainly = setup_setting([need.project for need in needs], site.checks)
+                layer = await self._layers.make(site, run, key, offer, command, "The install", plainly)
                 break
             except FailedInstall as error:
                 if error.result.lacked_room:
@@ -202,7 +203,7 @@ class Setups:
 
     async def _note(self, run: str, kind: EventKind, *texts: str) -> None:
         if self._store:
-            await self._store.write(_note, run, kind, texts)
+            await self._store.write_in(run, _note, run, kind, texts)
         if self._say:
             self._say("\n".join(texts))
 
@@ -212,7 +213,7 @@ class Setups:
         own, inherited = [await self._store.read(granted, key) for key in (run, site.inherits)]
         if own.commands or not inherited.commands:
             return own
-        await self._store.write(_inherit, run, inherited)
+        await self._store.write_in(run, _inherit, run, inherited)
         return inherited
 
 
