@@ -1,7 +1,9 @@
 """BM25 over entries, Skills, knowledge files and past runs."""
 
+import math
 import re
 import unicodedata
+from collections import Counter
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -9,6 +11,18 @@ from loopwright.domain.common.text import unix_lines
 
 PASSAGE_LIMIT = 1500
 
+_K1, _B = 1.5, 0.75
+_FUNCTION_WORDS = """
+    a an the this that these those all any both each few more most other own same some such no nor not only
+    i me my myself we our ours ourselves you your yours yourself yourselves he him his himself she her hers
+    herself it its itself they them their theirs themselves what which who whom when where why how here there
+    am is are was were be been being have has had having do does did doing can will should
+    and but or so if as than because until while then once again further just now too very
+    about above after against at before below between by down during for from in into of off on out over
+    through to under up with
+    d ll m re s t ve aren couldn didn doesn don hadn hasn haven isn mustn needn shouldn wasn weren won wouldn
+"""
+_STOP_WORDS = frozenset(_FUNCTION_WORDS.split())
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 _WORD = re.compile(rf"[{_UNSPACED}]+|[^\W_{_UNSPACED}]+")
 _CAMEL_CASE = re.compile(r"(?<=[a-z\d])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
@@ -33,16 +47,17 @@ def rank(query: str, documents: list[Document], limit: int) -> list[Document]:
 
 
 def scores(query: str, texts: list[str]) -> list[float]:
-    # This import is late because it loads numpy, which most commands never need.
-    import bm25s  # type: ignore[import-untyped]
-
-    corpus = [terms(text) for text in texts]
-    wanted = sorted(set(terms(query)) & {term for text in corpus for term in text})
-    if not wanted:
-        return [0.0] * len(texts)
-    index = bm25s.BM25()
-    index.index(corpus, show_progress=False)
-    return [float(score) for score in index.get_scores(wanted)]
+    """Score each text as Lucene does. A library for this would bring in numpy."""
+    corpus = [Counter(terms(text)) for text in texts]
+    lengths, found = [counts.total() for counts in corpus], [0.0] * len(texts)
+    total = sum(lengths)
+    for term in sorted(set(terms(query))):
+        holders = [n for n, counts in enumerate(corpus) if term in counts]
+        rarity = math.log(1 + (len(texts) - len(holders) + 0.5) / (len(holders) + 0.5))
+        for n in holders:
+            damping = _K1 * (1 - _B + _B * lengths[n] * len(texts) / total)
+            found[n] += rarity * corpus[n][term] / (corpus[n][term] + damping)
+    return found
 
 
 def passages(source: str, text: str) -> list[Document]:
@@ -73,13 +88,11 @@ def _cut(text: str, start: int) -> int:
 
 @lru_cache(maxsize=2**16)
 def _terms_of(word: str) -> tuple[str, ...]:
-    from bm25s.stopwords import STOPWORDS_EN_PLUS  # type: ignore[import-untyped]
-
     if re.match(f"[{_UNSPACED}]", word):
         return tuple(word[n : n + 2] for n in range(max(len(word) - 1, 1)))
     # Keep the whole word too, so that "github" finds "GitHub".
     parts = dict.fromkeys(part.casefold() for part in (word, *_CAMEL_CASE.split(word)))
-    return tuple(_stem(part) for part in parts if part not in STOPWORDS_EN_PLUS)
+    return tuple(_stem(part) for part in parts if part not in _STOP_WORDS)
 
 
 def _stem(word: str) -> str:
