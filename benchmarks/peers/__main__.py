@@ -9,7 +9,7 @@ import time
 from importlib.metadata import version
 
 from benchmarks import inbox
-from benchmarks.peers import commands, crowd, short, turns
+from benchmarks.peers import commands, crowd, short, tools, turns
 from benchmarks.peers.contenders import MINI, PYDANTIC_AI
 from benchmarks.peers.install import PINS, RELEASE, install
 from benchmarks.peers.processes import stand_in
@@ -23,6 +23,7 @@ PARTS = {
     "cache": turns.cache,
     "short": short.short,
     "cli": commands.cli,
+    "tools": tools.tools,
     "stored": commands.stored,
     "inbox": inbox.inbox,
     "crowd": crowd.crowd,  # last, since the disk is busy for a while afterwards

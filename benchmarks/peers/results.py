@@ -23,6 +23,7 @@ TARGETS = {
     "memory_ratio": Figure("Worker's peak memory in a crowd, against pydantic-ai", 0, at_most=0.5),
     "help_ratio": Figure("--help, against importing anthropic", 0, at_most=0.25),
     "status_ratio": Figure("status of a live run, against the same", 0, at_most=0.3),
+    "tools_mb": Figure("MB of disk for the tools that a first start fetches", 0, at_most=250),
     "list_scale_ratio": Figure("list with many stored runs, against few", 0, at_most=1.5),
     "status_scale_ratio": Figure("status with many stored runs, against few", 0, at_most=1.5),
     "inbox_scale_ratio": Figure("The inbox with many stored runs, against few, at worst", 0, at_most=1.5),
