@@ -2,7 +2,7 @@
 FROM python:3.11-slim-trixie AS build
 COPY . /source
 RUN python -m venv /opt/loopwright \
-    && /opt/loopwright/bin/pip install --no-cache-dir -c /source/infra/constraints.txt "/source[postgres]"
+    && /opt/loopwright/bin/pip install --no-cache-dir -c /source/infra/constraints.txt "/source[mcp,postgres,scripts]"
 
 FROM python:3.11-slim-trixie
 RUN apt-get update \

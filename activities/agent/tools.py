@@ -16,6 +16,7 @@ from loopwright.activities.verify.screenshots import capture
 from loopwright.adapters.browser.images import PreparedImage, keep_parts
 from loopwright.adapters.browser.screenshots import Screenshotter
 from loopwright.adapters.git.worktrees import Worktrees
+from loopwright.adapters.host.extras import require_mcp
 from loopwright.adapters.llm.connectors import Connectors
 from loopwright.adapters.store.database import Store, Tx
 from loopwright.domain.agent import tools
@@ -90,6 +91,8 @@ class ToolActivities:
 
     async def _step(self, call: ToolCall) -> ToolResult:
         spec = await self._store.spec(call.workspace.run)
+        # This comes before the claim, after which a connector's call would count as interrupted.
+        require_mcp(spec.options.connectors, under_way=True)
 
         async def job(interrupted: bool) -> Recorder[ToolResult]:
             reply = await self._store.transcript_entry(call.position)

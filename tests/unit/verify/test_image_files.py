@@ -119,7 +119,7 @@ def test_an_image_that_does_not_compress_is_made_to_fit():
 def test_without_pillow_the_install_line_is_given(monkeypatch):
     data = encoded(page(1, 1))
     monkeypatch.setitem(sys.modules, "PIL", None)
-    with pytest.raises(LoopwrightError, match=r"`vision` extra.*pip install .*pillow playwright`"):
+    with pytest.raises(LoopwrightError, match=r"`vision` extra.*pip install .*pillow>=.*playwright>="):
         prepare(data)
 
 

@@ -13,6 +13,7 @@ from loopwright.adapters.git.command import Git
 from loopwright.adapters.git.landing import unmerged_tip
 from loopwright.adapters.git.remotes import Remote, destination
 from loopwright.adapters.host.checks import choose_checks
+from loopwright.adapters.host.extras import require_mcp
 from loopwright.adapters.host.files import read_text
 from loopwright.adapters.host.kinds import run_kind
 from loopwright.adapters.host.makers import check_maker
@@ -75,6 +76,7 @@ class Host:
         settings = load_settings(**overrides) if request.fired else load_settings(root, url, **overrides)
         if self._settings.provider == "bedrock" and WEB_SEARCH in settings.connectors:
             raise LoopwrightError("Bedrock has no web search. Leave out the connector `web_search`.")
+        require_mcp(settings.connectors)
         request.folder = checkout.folder if request.folder is None else request.folder
         rubric, notice = rubric_of(request, root), ""
         if request.checks or kind.takes_evident_checks(request, rubric):

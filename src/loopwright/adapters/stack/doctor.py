@@ -27,6 +27,7 @@ from loopwright.adapters.sandbox.backends import sandboxes
 from loopwright.adapters.sandbox.toolchain import capture_toolchain
 from loopwright.adapters.stack.cluster import stack_for
 from loopwright.adapters.stack.dry_run import DoctorFinding, ProjectReport, try_project
+from loopwright.adapters.stack.missing_extras import missing_extras
 from loopwright.adapters.stack.server import find_door
 from loopwright.adapters.stack.tools import Progress, find_temporal
 from loopwright.adapters.store.database import Store, Tx, check_store
@@ -70,6 +71,7 @@ def diagnose(
             "settings": lambda: _settings(settings),
             "home": lambda: _home(settings),
             "store": lambda: _store(settings),
+            "extras": lambda: _extras(settings),
             "temporal": lambda: find_temporal(settings, progress),
             "sandbox": lambda: sandboxes(settings)[settings.sandbox].probe(progress),
             "door": lambda: _door(settings, progress),
@@ -140,6 +142,12 @@ def _home(settings: Settings) -> str:
 def _store(settings: Settings) -> str:
     exists = check_store(settings.home, settings.database_url)
     return "readable" if exists else "none yet; the first worker makes it"
+
+
+def _extras(settings: Settings) -> str:
+    if missing := missing_extras(settings):
+        raise LoopwrightError("\n".join(missing))
+    return "none is missing for your connectors and routines"
 
 
 def _door(settings: Settings, progress: Progress) -> str:

@@ -283,8 +283,11 @@ class Stack:
 
     def _retire_worker(self, caller: WorkerIdentity, say: Progress) -> None:
         from loopwright.adapters.sandbox.backends import sandboxes
+        from loopwright.adapters.stack.missing_extras import missing_extras
 
         require_extra(self._settings.provider)
+        for missing in missing_extras(self._settings):
+            say(f"Warning: {missing}")
         try:
             sandboxes(self._settings)[self._settings.sandbox].probe(say)
         except LoopwrightError:

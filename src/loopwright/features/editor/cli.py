@@ -21,6 +21,9 @@ def mcp(
     """
     import asyncio
 
+    from loopwright.adapters.host.extras import require
+
+    require("mcp", "mcp", "`loopwright mcp`")
     from loopwright.features.editor.gateway import serve
 
     asyncio.run(serve(repos or ["."]))

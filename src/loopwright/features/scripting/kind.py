@@ -3,6 +3,7 @@
 import shlex
 from functools import partial
 
+from loopwright.adapters.host.extras import require_interpreter
 from loopwright.adapters.host.kinds import RunKind
 from loopwright.adapters.host.rivals import check_named_maker
 from loopwright.adapters.store.database import Tx
@@ -19,6 +20,7 @@ class ScriptKind(RunKind[ScriptRequest]):
     leaves_goals = True
 
     def prepare(self, request: ScriptRequest, spec: Spec) -> None:
+        require_interpreter()
         from loopwright.features.scripting.io.checking import faults  # Only a script needs the interpreter.
 
         check_maker = partial(check_named_maker, spec)

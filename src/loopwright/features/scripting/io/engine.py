@@ -1,12 +1,18 @@
 """Caches live interpreters. A lost one is rebuilt by replaying its journal."""
 
+from __future__ import annotations
+
 import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import TYPE_CHECKING
 
+from loopwright.adapters.host.extras import require_interpreter
 from loopwright.domain.common.errors import LoopwrightError
-from loopwright.features.scripting.io.interpreter import Interpreter
 from loopwright.features.scripting.logic import Program
 from loopwright.features.scripting.schema import JournalEntry
+
+if TYPE_CHECKING:
+    from loopwright.features.scripting.io.interpreter import Interpreter
 
 _MOST_IDLE = 32
 
@@ -27,7 +33,7 @@ class Engine:
                 interpreter = None
             if not interpreter:
                 program, journal = await recall()
-                interpreter = Interpreter(program)
+                interpreter = _interpreter(program)
                 await _replay(interpreter, journal)
             yield interpreter
             if not interpreter.finish and run not in self._idle:
@@ -39,7 +45,7 @@ class Engine:
             await self.release(next(iter(self._idle)))
 
     async def check(self, program: Program) -> str:
-        return await Interpreter(program).check()
+        return await _interpreter(program).check()
 
     async def release(self, run: str) -> None:
         if interpreter := self._idle.pop(run, None):
@@ -48,6 +54,14 @@ class Engine:
     async def close(self) -> None:
         for run in list(self._idle):
             await self.release(run)
+
+
+def _interpreter(program: Program) -> Interpreter:
+    """Every worker imports this module, also one without the extra."""
+    require_interpreter(under_way=True)
+    from loopwright.features.scripting.io.interpreter import Interpreter
+
+    return Interpreter(program)
 
 
 async def _replay(interpreter: Interpreter, journal: list[JournalEntry]) -> None:
