@@ -8,7 +8,6 @@ from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
-from filelock import FileLock
 
 from loopwright.adapters.llm.credentials import (
     KEY_VARIABLE,
@@ -18,7 +17,6 @@ from loopwright.adapters.llm.credentials import (
     require_extra,
     require_variables,
 )
-from loopwright.adapters.sandbox.backends import sandboxes
 from loopwright.adapters.stack.identity import (
     RestartDecision,
     WorkerIdentity,
@@ -241,6 +239,8 @@ class Stack:
     @contextlib.contextmanager
     def _launching(self) -> Iterator[None]:
         """Let one command at a time start or stop things."""
+        from filelock import FileLock
+
         try:
             for folder in (self._home, self._home / "stack", self._home / "logs"):
                 folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -282,7 +282,12 @@ class Stack:
         return start_server(self.server, temporal, bwrap)
 
     def _retire_worker(self, caller: WorkerIdentity, say: Progress) -> None:
+        from loopwright.adapters.sandbox.backends import sandboxes
+        from loopwright.adapters.stack.missing_extras import missing_extras
+
         require_extra(self._settings.provider)
+        for missing in missing_extras(self._settings):
+            say(f"Warning: {missing}")
         try:
             sandboxes(self._settings)[self._settings.sandbox].probe(say)
         except LoopwrightError:
