@@ -1,4 +1,4 @@
-"""An environment for each peer and for the release, so that none pays for importing another's dependencies."""
+"""An environment for each peer and for the release, so that none imports another's dependencies."""
 
 import hashlib
 import subprocess

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from loopwright.adapters.git.command import Git, readable
+from loopwright.adapters.git.reading import file_tree
 from loopwright.adapters.git.staging import Entry
 
 ATTRIBUTES = b".gitattributes"
@@ -23,8 +24,10 @@ class Attributes(NamedTuple):
     """This sets every attribute that converts a file, as in .gitattributes."""
 
 
-def attribute_lines(git: Git, commit: str) -> bytes:
-    return os.fsencode(git.attempt("grep", "-h", "--text", "-e", "", commit, "--", _EVERYWHERE) or "")
+def attribute_lines(mirror: Git, commit: str) -> bytes:
+    if not any(path.endswith(ATTRIBUTES.decode()) for path in file_tree(mirror, commit).entries):
+        return b""
+    return os.fsencode(mirror.attempt("grep", "-h", "--text", "-e", "", commit, "--", _EVERYWHERE) or "")
 
 
 def filters_of(git: Git, names: Iterable[bytes]) -> dict[bytes, str]:

@@ -1,5 +1,6 @@
 """Result branches: the only refs that are written in the user's repository."""
 
+import functools
 import itertools
 from pathlib import Path
 
@@ -19,7 +20,7 @@ class _Claim(Record):
 
 def move_branch(git: Git, wanted: ResultBranch, commit: str, record: Path) -> str:
     """Point the run's branch at `commit`. `record` remembers the branch between calls."""
-    if git.attempt("check-ref-format", f"refs/heads/{wanted.stem}") is None or "/" in wanted.name:
+    if not _is_a_name(wanted.stem) or "/" in wanted.name:
         raise LoopwrightError(
             f"{wanted.name!r} cannot be part of a branch name. Use letters, digits and dashes."
         )
@@ -33,6 +34,17 @@ def move_branch(git: Git, wanted: ResultBranch, commit: str, record: Path) -> st
         if _swap(git, tips, f"refs/heads/{branch}", commit, _Claim(number=number, commits=ours), record):
             break
     return branch
+
+
+@functools.lru_cache(maxsize=64)
+def _is_a_name(branch: str) -> bool:
+    try:
+        Git(Path("/"))("check-ref-format", f"refs/heads/{branch}")
+    except GitError as error:
+        if error.status != 1:  # Only a refusal may be remembered.
+            raise
+        return False
+    return True
 
 
 def _swap(git: Git, tips: dict[str, str], ref: str, commit: str, claim: _Claim, record: Path) -> bool:

@@ -17,6 +17,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO, cast
 
+from loopwright.adapters.git.confinement import ConfinedShell, confined_shell
 from loopwright.domain.commits.series import HARNESS
 from loopwright.domain.common.errors import LoopwrightError
 
@@ -76,6 +77,8 @@ class Git:
     folder: Path
     environment: dict[str, str] = field(default_factory=dict)
     wrapper: tuple[str, ...] = ()
+    shell: ConfinedShell | None = None
+    """If set, it is running behind `wrapper` already."""
     patience: float | None = None
     """If set, a command is stopped after this many seconds in which it neither read, wrote nor computed."""
     time_limit: float | None = None
@@ -115,16 +118,25 @@ class Git:
         escaped = re.sub(r'(["\\])', r"\\\1", str(objects))
         return self.using(GIT_ALTERNATE_OBJECT_DIRECTORIES=f'"{escaped}"')
 
+    @contextlib.contextmanager
+    def in_one_sandbox(self) -> Iterator["Git"]:
+        """Give a git whose commands share one start of the wrapper. It is for this thread only."""
+        with confined_shell(self.wrapper) if self.wrapper else contextlib.nullcontext() as shell:
+            yield replace(self, shell=shell)
+
     def raw(self, *arguments: str | Path, stdin: bytes = b"") -> bytes:
         """Return the command's output. Raise `GitError` if it fails."""
-        with self._start(arguments, subprocess.PIPE) as process:
-            if self.time_limit:
-                output, errors = _finish_within(process, stdin, self.time_limit)
-            else:
-                output, errors = _finish(process, stdin, self.patience)
-        if process.returncode:
-            detail = readable(errors).strip()
-            raise GitError(str(arguments[0]), self.folder, detail, process.returncode, output)
+        if self.shell:
+            status, output, errors = self.shell.run(*self._command(arguments), stdin)
+        else:
+            with self._start(arguments, subprocess.PIPE) as process:
+                if self.time_limit:
+                    output, errors = _finish_within(process, stdin, self.time_limit)
+                else:
+                    output, errors = _finish(process, stdin, self.patience)
+            status = process.returncode
+        if status:
+            raise GitError(str(arguments[0]), self.folder, readable(errors).strip(), status, output)
         return output
 
     @contextlib.contextmanager
@@ -138,14 +150,18 @@ class Git:
                 detail = readable(errors.read()).strip()
                 raise GitError(str(arguments[0]), self.folder, detail, process.returncode, b"")
 
-    def _start(self, arguments: Sequence[str | Path], errors: int | IO[bytes]) -> subprocess.Popen[bytes]:
-        program, pipe = git_program(), subprocess.PIPE
+    def _command(self, arguments: Sequence[str | Path]) -> tuple[list[str], dict[str, str]]:
+        program = git_program()
         if not os.access(self.folder, os.X_OK):
             raise LoopwrightError(f"{self.folder} is missing or unreadable. Put it back, then try again.")
         settings = (part for setting in _CONFIG for part in ("-c", setting))
-        line = [*self.wrapper, str(program), *settings, *map(str, arguments)]
         variables = {"PATH": os.pathsep.join(os.get_exec_path()), **_ENVIRONMENT}
         variables |= (_IDENTITY if self.is_harness else {}) | self.environment
+        return [str(program), *settings, *map(str, arguments)], variables
+
+    def _start(self, arguments: Sequence[str | Path], errors: int | IO[bytes]) -> subprocess.Popen[bytes]:
+        command, variables = self._command(arguments)
+        line, pipe = [*self.wrapper, *command], subprocess.PIPE
         try:
             return subprocess.Popen(
                 line,
@@ -176,7 +192,20 @@ class Git:
             return None
 
     def common_dir(self) -> Path:
-        return Path(self("rev-parse", "--path-format=absolute", "--git-common-dir"))
+        return self._plain_dir() or Path(self("rev-parse", "--path-format=absolute", "--git-common-dir"))
+
+    def own_dir(self) -> Path:
+        """In a linked worktree, this is not the common one."""
+        return self._plain_dir() or Path(self("rev-parse", "--path-format=absolute", "--git-dir"))
+
+    def _plain_dir(self) -> Path | None:
+        """Return the .git of an ordinary checkout of our own user's, about which git need not be asked."""
+        found = self.folder / ".git"
+        with contextlib.suppress(OSError):
+            is_ours = {each.stat().st_uid for each in (self.folder, found, found / "HEAD")} == {os.geteuid()}
+            if is_ours and "GIT_DIR" not in self.environment and not (found / "commondir").exists():
+                return found.resolve()
+        return None
 
     def fetch(self, source: Path | str, refspec: str, *options: str) -> None:
         quiet = ("--quiet", "--no-tags", "--no-prune", "--no-write-fetch-head", "--no-recurse-submodules")

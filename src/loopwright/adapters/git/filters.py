@@ -73,11 +73,11 @@ class Converter:
         """`git` has the worktree and its index, and is not confined. `folder` holds the worktree."""
         self._git, self._folder, self.record = git, folder, record
 
-    def check_out(self, rules: Rules, commit: str) -> None:
+    def check_out(self, rules: Rules, mirror: Git, commit: str) -> None:
         """Smudge the files of a new worktree, in which no command has run yet."""
         record, own = self.record, rules.global_attributes + rules.local_attributes
-        record.start, at_the_base = commit, own + attribute_lines(self._git, record.base)
-        lines = at_the_base + (attribute_lines(self._git, commit) if commit != record.base else b"")
+        record.start, at_the_base = commit, own + attribute_lines(mirror, record.base)
+        lines = at_the_base + (attribute_lines(mirror, commit) if commit != record.base else b"")
         record.active = bool(lines) or "core.autocrlf" in rules.config
         if not record.for_a_stranger:
             record.allowed += map(readable, re.findall(rb"^[^#].*\sfilter=(\S+)", at_the_base, re.MULTILINE))

@@ -24,7 +24,7 @@ from loopwright.adapters.git.command import Git, readable
 from loopwright.adapters.git.commits import read_commit
 from loopwright.adapters.git.merging import merge, merge_base
 from loopwright.adapters.git.owner import Owner
-from loopwright.adapters.git.reading import DIFF
+from loopwright.adapters.git.reading import DIFF, tree_id
 from loopwright.adapters.git.remotes import Remote
 from loopwright.adapters.host.disk import disk_guard
 from loopwright.adapters.host.files import delete, drop_partial
@@ -124,8 +124,7 @@ class Mirrors:
         return readable(await self._query(repo, *DIFF, *options, base, commit, "--")).split("\0")[:-1]
 
     async def tree(self, repo: str, commit: str) -> str:
-        answer = await self._query(repo, "rev-parse", "--verify", "--end-of-options", f"{commit}^{{tree}}")
-        return answer.decode().strip()
+        return await asyncio.to_thread(lambda: tree_id(self._holding(repo, *_COMMIT.findall(commit)), commit))
 
     async def files(self, repo: str, commit: str) -> dict[str, str]:
         """Map every path in the commit to the id of its content."""

@@ -30,10 +30,23 @@ def _are_fixed(git: Git, *commits: str) -> bool:
     return all(map(_COMMIT_ID.fullmatch, commits)) and git == Git.private(git.folder)
 
 
-@functools.lru_cache(maxsize=4)
+@functools.lru_cache(maxsize=8)
 def _recent_tree(mirror: Path, commit: str) -> FileTree:
     """A commit never changes, and each step of verifying it reads the same two."""
     return _read_tree(Git.private(mirror), commit)
+
+
+def tree_id(git: Git, commit: str) -> str:
+    return _recent_tree_id(git.folder, commit) if _are_fixed(git, commit) else _read_tree_id(git, commit)
+
+
+@functools.lru_cache(maxsize=256)
+def _recent_tree_id(mirror: Path, commit: str) -> str:
+    return _read_tree_id(Git.private(mirror), commit)
+
+
+def _read_tree_id(git: Git, commit: str) -> str:
+    return git("rev-parse", "--verify", "--end-of-options", f"{commit}^{{tree}}")
 
 
 def _read_tree(git: Git, commit: str) -> FileTree:

@@ -30,8 +30,7 @@ class Rules:
     @classmethod
     def of(cls, root: Path) -> "Rules":
         git = Git.as_user(root)
-        folders = git("rev-parse", "--path-format=absolute", "--git-common-dir", "--git-dir")
-        common, own = map(Path, folders.split("\n"))
+        common = git.common_dir()
         rows = (os.fsdecode(row).partition("\n") for row in git.entries("config", "--list", "-z"))
         config = {key: value if has_value else "true" for key, has_value, value in rows}
         defaults = Path(os.environ.get("XDG_CONFIG_HOME") or "~/.config", "git")
@@ -39,6 +38,7 @@ class Rules:
         def named(key: str, default: str) -> bytes:
             return _lines(root / os.path.expanduser(config.get(key, defaults / default)))  # noqa: PTH111
 
+        is_sparse = is_true(config.get(_SPARSE[0], ""))
         return cls(
             root=root,
             common_dir=common,
@@ -46,7 +46,7 @@ class Rules:
             ignores=named("core.excludesfile", "ignore") + _lines(common / "info/exclude"),
             global_attributes=named("core.attributesfile", "attributes"),
             local_attributes=_lines(common / "info/attributes"),
-            sparse=_lines(own / "info/sparse-checkout") if is_true(config.get(_SPARSE[0], "")) else b"",
+            sparse=_lines(git.own_dir() / "info/sparse-checkout") if is_sparse else b"",
         )
 
     def for_a_stranger(self) -> "Rules":

@@ -84,7 +84,7 @@ class Unpacker:
             for_a_stranger=bool(self.site.stranger_run),
             as_written=self.mirrors.path(self.site.repo) / "as-written",
         )
-        Converter(git, self.folder, conversions).check_out(rules, commit)
+        Converter(git, self.folder, conversions).check_out(rules, Git.private(self._mirror), commit)
         write_atomically(own / "conversions", conversions.model_dump_json())
         return git, conversions
 

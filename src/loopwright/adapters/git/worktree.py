@@ -13,7 +13,7 @@ state.json   written last, so a folder without it is half-made
 import contextlib
 import os
 import stat
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -28,9 +28,11 @@ from loopwright.adapters.git.filters import Conversions, Converter
 from loopwright.adapters.git.ignored import force_added, ignored_files, is_new_text, restaged, with_rules
 from loopwright.adapters.git.left_out import keep_copies
 from loopwright.adapters.git.mirror import Mirrors
+from loopwright.adapters.git.reading import file_tree
 from loopwright.adapters.git.rules import Rules, exact_pattern
 from loopwright.adapters.git.secrets import secrets_in_files
 from loopwright.adapters.git.staging import NEVER_ADDED, commit_files, is_never_added
+from loopwright.adapters.git.stamps import is_untouched, new_stamp
 from loopwright.adapters.git.submodule_edits import edits_in
 from loopwright.adapters.git.unpacking import Unpacker, harness_git
 from loopwright.adapters.host.files import delete, write_atomically
@@ -62,6 +64,8 @@ class State(Record):
     """Of all such files, these have copies that outlive the worktree."""
     base: str = ""
     """A secret that this commit holds is not the maker's."""
+    stamp: str = ""
+    """While the committed files give this stamp, they are as they were first written."""
     user_git_dir: Path
     submodules: list[Path] = []
     layer: str | None = None
@@ -100,7 +104,9 @@ class Worktree:
         mirrors.have(site.mirror, *filter(None, (commit, site.base)))
         rules = Rules.of(Path(site.repo))
         submodules = Unpacker(site, mirrors, self.folder, self.tree, rules).unpack(commit)
-        self.save(State(head=commit, base=site.base, user_git_dir=rules.common_dir, submodules=submodules))
+        state = State(head=commit, base=site.base, user_git_dir=rules.common_dir, submodules=submodules)
+        state.stamp = new_stamp(self.tree, _tracked(mirrors.path(site.mirror), state))
+        self.save(state)
 
     def add_dependencies(
         self,
@@ -112,14 +118,15 @@ class Worktree:
         check: Callable[[], None],
     ) -> None:
         """Add the dependencies on offer, which are those of layer `key`. `own` makes writable copies."""
-        tracked = [Path(os.fsdecode(name)) for name in self._git(mirror).entries("ls-files", "-z")]
-        folders = {path.parent for path in tracked}
-        taken = {*tracked, *folders, *(parent for folder in folders for parent in folder.parents)}
         state = self.state()
+        names = _tracked(mirror, state)
+        tracked = list(map(Path, names))
         state.layer, state.loans, state.mounted = key, [], []
         for mount in {(mount.place, mount.path): mount for mount in offer(tracked)}.values():
             root = self.tree if mount.place == "tree" else self.home
-            if not (root == self.tree and mount.path in taken) and _is_plain((root / mount.path).parent):
+            if not (root == self.tree and _is_taken(mount.path, names)) and _is_plain(
+                (root / mount.path).parent
+            ):
                 state.loans.append(mount)
                 state.mounted += [mount] if place(mount, root, site, own, check) else []
         check_imports(site, state.loans, tracked)
@@ -151,7 +158,7 @@ class Worktree:
         """
         state = self.state()
         self._index.with_suffix(".lock").unlink(missing_ok=True)
-        git, converter = self._git(mirror, wrapper), self._converter(mirror, state)
+        converter = self._converter(mirror, state)
         state.left_out, state.withheld, never = [], [], _ignored(state.loans)
         known, forced = [state.head, state.base or state.head], list[bytes]()
 
@@ -192,7 +199,8 @@ class Worktree:
             state.ignored[:0] = admission.held_back
             return plain
 
-        state.head, state.whole = commit_files(git, state.head, message, never, admit=admit)
+        with self._git(mirror, wrapper).in_one_sandbox() as git:
+            state.head, state.whole = commit_files(git, state.head, message, never, admit=admit)
         write_atomically(self._conversions, converter.record.model_dump_json())
         return state
 
@@ -206,7 +214,8 @@ class Worktree:
         fresh = [p for p in inside if p not in known and is_new_text(self.tree / p, since) and may_be_work(p)]
         own = [p for p in fresh if not (is_never_added(p) or any(map(Path(p).is_relative_to, lent)))]
         entered = [each for each in state.submodules if any(Path(p).is_relative_to(each) for p in inside)]
-        outer = [path for path in own if not any(map(Path(path).is_relative_to, entered))]
+        new = [path for path in own if path not in _tracked(mirror, state)]  # Git ignores no tracked file.
+        outer = [path for path in new if not any(map(Path(path).is_relative_to, entered))]
         if not (outer or entered):
             return []
         git = self._git(mirror, wrapper())
@@ -220,10 +229,12 @@ class Worktree:
     def changed(self, mirror: Path, wrapper: list[str]) -> list[str]:
         return list(map(readable, self._converter(mirror, self.state()).changed(self._git(mirror, wrapper))))
 
-    def restore(self, mirror: Path, wrapper: list[str]) -> list[str]:
+    def restore(self, mirror: Path, confine: Callable[[], list[str]]) -> list[str]:
+        state = self.state()
+        if is_untouched(self.tree, _tracked(mirror, state), state.stamp):
+            return []
         self._index.with_suffix(".lock").unlink(missing_ok=True)
-        if changed := self.changed(mirror, wrapper):
-            state = self.state()
+        if changed := self.changed(mirror, wrapper := confine()):
             self._git(mirror, wrapper)("read-tree", "--reset", "-u", "--end-of-options", state.head)
             converter = self._converter(mirror, state)
             converter.smudge_again()
@@ -233,8 +244,12 @@ class Worktree:
     def save(self, state: State) -> None:
         write_atomically(self._state, state.model_dump_json())
 
-    def clear(self) -> None:
+    def forget(self) -> None:
+        """Make the folder count as half-made, so that it is never used with some of its files gone."""
         self._state.unlink(missing_ok=True)
+
+    def clear(self) -> None:
+        self.forget()
         for path in self.folder.iterdir():
             if path.name != "lock":
                 delete(path)
@@ -314,6 +329,15 @@ class Worktree:
             exclude.parent.mkdir(parents=True, exist_ok=True)
             delete(exclude)
             exclude.write_bytes(os.fsencode("\n".join(_ignored(mounts)) + "\n"))
+
+
+def _tracked(mirror: Path, state: State) -> Collection[str]:
+    return file_tree(Git.private(mirror), state.head).entries.keys()
+
+
+def _is_taken(path: Path, tracked: Collection[str]) -> bool:
+    inside = f"{path}/"
+    return str(path) in tracked or not path.parts or any(name.startswith(inside) for name in tracked)
 
 
 def _is_plain(folder: Path) -> bool:

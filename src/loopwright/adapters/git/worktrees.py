@@ -20,6 +20,7 @@ from loopwright.adapters.git.worktree import Worktree
 from loopwright.adapters.host.disk import disk_guard
 from loopwright.adapters.host.files import delete
 from loopwright.adapters.host.progress import Progress
+from loopwright.adapters.host.trash import discard
 from loopwright.adapters.sandbox.commands import run_command
 from loopwright.adapters.sandbox.contract import (
     Handler,
@@ -355,7 +356,7 @@ class Worktrees:
     def _restore(self, site: CommandEnvironment, workspace: Workspace) -> list[str]:
         worktree = self._open(site, workspace)
         with self._disk.naming_a_full_disk(), worktree.lock():
-            return worktree.restore(self._mirrors.path(site.mirror), self._confine(site, worktree))
+            return worktree.restore(self._mirrors.path(site.mirror), lambda: self._confine(site, worktree))
 
     def _commit(self, site: CommandEnvironment, workspace: Workspace, message: str, approved: bool) -> str:
         worktree, mirror = self._open(site, workspace), self._mirrors.path(site.mirror)
@@ -376,8 +377,11 @@ class Worktrees:
     def _remove(self, workspace: Workspace) -> None:
         worktree = self._worktree(workspace)
         with worktree.lock():
-            worktree.clear()
-            delete(worktree.folder)
+            worktree.forget()
+            if self._disk.shortage():  # The room is wanted now.
+                delete(worktree.folder)
+            else:
+                discard(worktree.folder, self._home)
 
 
 def _based(site: CommandEnvironment, workspace: Workspace) -> CommandEnvironment:

@@ -18,6 +18,7 @@ from loopwright.adapters.host.files import delete
 from loopwright.adapters.host.leftovers import reclaim
 from loopwright.adapters.host.lost_repositories import LostMirror, LostRepositories
 from loopwright.adapters.host.machine import Host
+from loopwright.adapters.host.trash import empty_trash
 from loopwright.adapters.sandbox.backends import sandboxes
 from loopwright.adapters.store.database import Store
 from loopwright.adapters.store.fates import with_fates
@@ -73,6 +74,8 @@ class Cleaner:
             return report
         async with _alone_in(self._home):
             report.worktrees = await self._reclaim_worktrees()
+            if not dry_run:
+                await asyncio.to_thread(empty_trash, self._home)
             known = await store.read(repositories)
             live_since = min((each.live_since for each in known if each.live_since), default=time.time())
             idle = time.time() - (_IN_USE_SECONDS if any(each.live_since for each in known) else 0)

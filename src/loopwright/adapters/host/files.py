@@ -86,6 +86,9 @@ def delete(path: Path) -> None:
     if path.is_symlink() or not path.is_dir():
         path.unlink(missing_ok=True)
         return
+    with contextlib.suppress(PermissionError):
+        shutil.rmtree(path)
+        return
     path.chmod(0o700)
     for parent, folders, _ in os.walk(path):
         for folder in (Path(parent, name) for name in folders):

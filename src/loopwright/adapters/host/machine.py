@@ -38,7 +38,7 @@ from loopwright.settings import Settings, load_settings
 
 class Host:
     def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+        self._settings, self._sandboxes = settings, sandboxes(settings)
 
     @cached_property
     def queue(self) -> str:
@@ -77,7 +77,7 @@ class Host:
         if request.checks or kind.takes_evident_checks(request, rubric):
             settings.checks, notice = choose_checks(request.checks, settings, root, request.folder, start)
         fields = _spec_fields(request, root, settings, rubric, base if request.fired else None)
-        sandboxes(self._settings)[settings.sandbox].probe(progress)
+        self._sandboxes[settings.sandbox].probe(progress)
         toolchain = request.toolchain or capture_toolchain()
         protect = [*settings.protect, *with_folder(request.protect, request.folder)]
         protect = [as_pattern(each, checkout.root) for each in dict.fromkeys(protect)]
