@@ -17,8 +17,13 @@ from loopwright.domain.runs.requests import VerifyRequest
 from loopwright.domain.runs.spec import Spec
 
 
-async def choose_dependencies(key: str, spec: Spec, store: Store, mirrors: Mirrors) -> None:
-    """A person's manifests are followed. A maker's never are, but the installs that it was granted are."""
+async def choose_dependencies(
+    key: str, spec: Spec, unmerged: set[str], store: Store, mirrors: Mirrors
+) -> None:
+    """A person's manifests are followed. A maker's never are, but the installs that it was granted are.
+
+    `unmerged` is the answer of `on_results_only`.
+    """
     site, request = spec.site, spec.request
     site.checks = checks_of(spec) or spec.options.checks
     if site.stranger_run:
@@ -30,7 +35,7 @@ async def choose_dependencies(key: str, spec: Spec, store: Store, mirrors: Mirro
             site.before_makers = before.before_makers or before.base
     elif isinstance(request, VerifyRequest) and request.lands:
         earlier = [await store.find_run(run_id) or "" for run_id in request.lands]
-    elif made := await _made_by_makers(spec, store):
+    elif made := await _made_by_makers(spec, unmerged, store):
         earlier = await store.read(_runs_that_made, made)
         site.before_makers = await asyncio.to_thread(_before, site.repo, spec.base, made)
         await mirrors.fetch(site.repo, site.before_makers)
@@ -51,9 +56,9 @@ async def on_results_only(spec: Spec, store: Store) -> set[str]:
     return await asyncio.to_thread(only_on_results, spec.site.repo, spec.start, results)
 
 
-async def _made_by_makers(spec: Spec, store: Store) -> set[str]:
+async def _made_by_makers(spec: Spec, unmerged: set[str], store: Store) -> set[str]:
     """Return the makers' commits in this history that no person's branch holds."""
-    if not (unmerged := await on_results_only(spec, store)):
+    if not unmerged:
         return set()
     git, listed = Git.as_user(Path(spec.site.repo)), "\n".join(unmerged).encode()
     commits = await asyncio.to_thread(read_commits, git, "--no-walk", "--stdin", stdin=listed)

@@ -23,7 +23,7 @@ from loopwright.domain.common.secrets import mask
 from loopwright.domain.llm.models import to_dollars
 from loopwright.domain.runs import schema
 from loopwright.domain.runs.context import KIND, Run, RunContext, Snapshot, SnapshotReceipt, run_key
-from loopwright.domain.runs.control import Delivery, NewEvent
+from loopwright.domain.runs.control import Control, Delivery, NewEvent
 from loopwright.domain.runs.outages import with_outage
 from loopwright.domain.runs.payloads import as_result
 from loopwright.domain.runs.requests import AnyRequest, GoalRequest
@@ -66,11 +66,16 @@ class RunActivities:
         )
         phase = child.ticket.phase if child else ""
 
-        def create(tx: Tx) -> None:
+        def create(tx: Tx) -> bool:
+            """Return whether this gave the agents their limits. A late attempt must not undo a control."""
+            had_begun = tx.records.has_begun(key)
             run.queue = assign_host(tx, key, spec, child.parent if child else None, self._host.queue)
             tx.records.create(run, opening.execution, spec, phase)
+            if is_new_root := run.is_root and not had_begun and tx.records.has_begun(key):
+                tx.controls.put(key, Control.at_first(spec.options.limits), [])
+            return is_new_root
 
-        await self._store.write(create)
+        limits_are_stored = await self._store.write(create)
         if spec.request.kind == "verify":  # It makes no commit of its own.
             await summarise_work(self._store, self._mirrors, run, spec, spec.start)
         elif spec.adds_to:
@@ -79,6 +84,7 @@ class RunActivities:
         commits = {spec.base, spec.start}
         trees = {commit: await self._mirrors.tree(spec.site.mirror, commit) for commit in commits}
         context = spec.opened(run, trees)
+        context.limits_are_stored = limits_are_stored
         context.needs_a_maker = phase == schema.CONFLICTS or bool(spec.merges)
         context.learn = context.learn and run.is_root  # Memory is written once for the whole tree.
         if run.is_root and await self._attributes.are_known():

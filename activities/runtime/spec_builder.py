@@ -18,6 +18,7 @@ from loopwright.activities.verify.screenshots import pin_visual_baselines
 from loopwright.adapters.git.ancestry import branch_named
 from loopwright.adapters.host.kinds import run_kind
 from loopwright.adapters.host.models import models_called
+from loopwright.adapters.host.tasks import side_by_side
 from loopwright.adapters.llm.connectors import Connectors
 from loopwright.adapters.llm.credentials import require_library, require_variables
 from loopwright.domain.common.errors import LoopwrightError
@@ -69,14 +70,7 @@ class SpecBuilder:
             self._check_can_publish(spec.site)
         spec.issues = await self._issues(spec)
         spec.untrusted |= bool(spec.issues)
-        repo = spec.site.repo
-        for commit in dict.fromkeys((spec.base, spec.start)):
-            await self._mirrors.fetch(repo, commit)
-        if request.include_uncommitted:
-            edited = await self._mirrors.snapshot(repo, spec.start, spec.site.toolchain.git_variables)
-            spec.snapshot, spec.start = edited != spec.start, edited
-            spec.base = spec.base if isinstance(request, VerifyRequest) else edited
-        spec.target = await asyncio.to_thread(branch_named, repo, request.base or "HEAD")
+        await side_by_side(self._fetch(spec), *([self._note_corrections(spec)] if spec.options.learn else []))
         if isinstance(request, GoalRequest) and earlier:
             await self._revisions.revise(spec, request, earlier)
             spec.warnings += warnings
@@ -87,12 +81,26 @@ class SpecBuilder:
 
         if await self._is_strangers(spec):
             spec.confine_to_public(key)
-        if spec.options.learn:
-            await self._note_corrections(spec)
         spec.site.base = spec.base
-        await choose_dependencies(key, spec, self._store, self._mirrors)
+        await side_by_side(self._equip(key, spec), pin_commit_style(spec, self._mirrors))
+        return spec
+
+    async def _fetch(self, spec: Spec) -> None:
+        repo, request = spec.site.repo, spec.request
+        for commit in dict.fromkeys((spec.base, spec.start)):
+            await self._mirrors.fetch(repo, commit)
+        if request.include_uncommitted:
+            edited = await self._mirrors.snapshot(repo, spec.start, spec.site.toolchain.git_variables)
+            spec.snapshot, spec.start = edited != spec.start, edited
+            spec.base = spec.base if isinstance(request, VerifyRequest) else edited
+        spec.target = await asyncio.to_thread(branch_named, repo, request.base or "HEAD")
+
+    async def _equip(self, key: str, spec: Spec) -> None:
+        """Fix what the run's agents get: dependencies, tools, memory, models and instructions."""
+        request, unmerged = spec.request, await on_results_only(spec, self._store)
+        await choose_dependencies(key, spec, unmerged, self._store, self._mirrors)
         spec.mcp_tools = await self._connectors.describe(spec.options.connectors)
-        spec.untrusted |= bool(spec.options.connectors) or await self._builds_on_untrusted(spec)
+        spec.untrusted |= bool(spec.options.connectors) or await self._builds_on_untrusted(spec, unmerged)
         await self._memory.brief(key, spec, run_kind(request.kind).starter_skill)
         await pin_visual_baselines(spec, self._store, self._mirrors, self._memory)
         spec.subjects.append(f"goal:{digest(spec.site.origin, request.goal)}")
@@ -100,8 +108,6 @@ class SpecBuilder:
         account = account_subject(datetime.now().astimezone().date())
         spec.lineup.avoid(await self._store.refusals([*spec.subjects, account]))
         await pin_instructions(spec, self._store, self._mirrors)
-        await pin_commit_style(spec, self._mirrors)
-        return spec
 
     async def pin_child(self, child: ChildInput) -> Spec:
         """Build a child's spec from its parent's settings, powers and memory. The root's deadline holds."""
@@ -138,9 +144,8 @@ class SpecBuilder:
         name = issue_name(request.issue) if isinstance(request, GoalRequest) else None
         return [await self._fetch_issue(spec, name)] if name else []
 
-    async def _builds_on_untrusted(self, spec: Spec) -> bool:
+    async def _builds_on_untrusted(self, spec: Spec, unmerged: set[str]) -> bool:
         """Tell whether the run starts from an untrusted run's work, which the owner has yet to merge."""
-        unmerged = await on_results_only(spec, self._store)
         return bool(unmerged and unmerged & await self._store.untrusted_commits(spec.site.origin))
 
     async def _is_strangers(self, spec: Spec) -> bool:

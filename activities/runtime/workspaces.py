@@ -12,6 +12,7 @@ from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.git.reading import file_changes, file_tree, short_diff
 from loopwright.adapters.host.files import decode
 from loopwright.adapters.host.finishing import Finisher
+from loopwright.adapters.host.tasks import side_by_side
 from loopwright.adapters.store.database import Store, Tx
 from loopwright.domain.commits.messages import split_message
 from loopwright.domain.commits.records import Draft, Iteration
@@ -62,13 +63,19 @@ class WorkspaceActivities:
         work.ignored = self._worktrees.ignored(request.workspace)
         work.withheld = first_of_each_file(self._worktrees.withheld(request.workspace))
         work.folder = self._worktrees.folder(request.workspace) if work.withheld else ""
-        work.substance = await self._mirrors.compare(spec.site.mirror, spec.base, commit, _substance)
         words, offered = split_message(
             await self._store.text(request.closing_words) if request.closing_words else ""
         )
-        await summarise_work(self._store, self._mirrors, run, spec, commit, words)
-        if commit != run.base and spec.publishes:
-            work.branch = await finisher.publish_draft(run.id, commit)
+
+        async def summarise() -> None:
+            work.substance = await self._mirrors.compare(spec.site.mirror, spec.base, commit, _substance)
+            await summarise_work(self._store, self._mirrors, run, spec, commit, words)
+
+        async def publish() -> None:
+            if commit != run.base and spec.publishes:
+                work.branch = await finisher.publish_draft(run.id, commit)
+
+        await side_by_side(summarise(), publish())
         whole = self._worktrees.with_memory(request.workspace) or work.tree
         edited, diff, others = await self._memory_edits(spec.site.mirror, work.tree, whole)
 

@@ -165,7 +165,9 @@ class RunWorkflow(ControlledWorkflow):
     async def _supervise(self, work: Coroutine[Any, Any, Ending | None]) -> Ending | None:
         with contextlib.ExitStack() as unstarted:
             unstarted.callback(work.close)  # A worker that evicts the workflow also leaves this block early.
-            if self.context.run.is_root and (ending := await self._failure_to_record()):
+            if self.context.limits_are_stored and not (self.state.revision or self._inbox):
+                self._changed = True
+            elif self.context.run.is_root and (ending := await self._failure_to_record()):
                 return ending  # Agents cannot work without the control row.
             unstarted.pop_all()
         task = asyncio.create_task(self._with_notices(work))

@@ -34,11 +34,13 @@ from loopwright.settings import Settings, load_settings
 
 if TYPE_CHECKING:
     from loopwright.adapters.git.mirror import Mirrors
+    from loopwright.adapters.host.machine import Host
 
 Q = TypeVar("Q", bound=RunInput)
 
 POLL = 0.1
 _FIRING_OPENS_WITHIN = 3.0
+_USUALLY_BEGINS_WITHIN = 0.5
 _NO_ANSWER = "Temporal does not answer, so the run gets no further. Try `loopwright doctor`."
 _SAVED_WITHIN = timedelta(seconds=20)
 
@@ -67,15 +69,19 @@ class Session:
 
         return Mirrors(self.settings.home)
 
-    async def start(self, run_id: str | None, request: AnyRequest) -> tuple[str, str]:
-        """Return the run's id and key, once the worker has recorded it."""
+    @cached_property
+    def _host(self) -> "Host":
         from loopwright.adapters.host.machine import Host
 
+        return Host(self.settings)
+
+    async def start(self, run_id: str | None, request: AnyRequest) -> tuple[str, str]:
+        """Return the run's id and key, once the worker has recorded it."""
         words = request.kind if self.settings.payload_codec else id_words(request.goal)
         run_id = check_id(f"{words}-{secrets.token_hex(3)}" if run_id is None else run_id)
         if not (self.stack.is_embedded or self.stack.find()):
             raise LoopwrightError(self.stack.absence)
-        spec = await asyncio.to_thread(Host(self.settings).prepare, request, self.progress)
+        spec = await asyncio.to_thread(self._host.prepare, request, self.progress)
         if await self.store.is_outdated() and self.stack.is_embedded and self.stack.find():
             # This replaces an older worker, and the new one migrates the store.
             await asyncio.to_thread(self.stack.up, self.progress)
@@ -92,6 +98,7 @@ class Session:
             self._require_keys(spec)
         with await self.admit() if request.needs_a_model else contextlib.nullcontext():
             execution = await self.temporal.start(request.workflow, run_id, request, one_line(request.goal))
+            await self._give_it_a_moment(run_key(execution))
             key = await self._recorded(run_id, execution)
             # Stop waiting at an outage too, which the run's status then names.
             deadline = time.monotonic() + ANSWERS_WITHIN
@@ -191,6 +198,14 @@ class Session:
         """Restart a dead server or worker for a waiting client, unless the user stopped it."""
         if not self.stack.find():
             await asyncio.to_thread(self.stack.revive, self.progress)
+
+    async def _give_it_a_moment(self, key: str) -> None:
+        """Most runs begin at once. Asking Temporal why one has not would only slow it."""
+        deadline = time.monotonic() + _USUALLY_BEGINS_WITHIN
+        while time.monotonic() < deadline:
+            if await self.store.exists() and await self.store.has_begun(key):
+                return
+            await asyncio.sleep(POLL / 2)
 
     async def _recorded(self, run_id: str, execution: str) -> str:
         """Wait until a worker has recorded this workflow, and return its key. Raise if none will."""

@@ -129,6 +129,8 @@ class RunContext(Record):
     escalate_after: int
     require_approval: bool
     notes: list[tuple[EventKind, str]]
+    limits_are_stored: bool = False
+    """The control row has the limits already, so work need not wait for the first record."""
     finishes: bool = False
     posts: bool = False
     lands: bool = False

@@ -34,6 +34,10 @@ class Control(Record):
     daily_budget: float
     more_iterations: int
 
+    @classmethod
+    def at_first(cls, limits: Limits) -> "Control":
+        return cls(paused=False, budget=limits.budget, daily_budget=limits.daily_budget, more_iterations=0)
+
 
 class WaitReason(Record):
     """Why an agent cannot go on until the root workflow wakes it."""
