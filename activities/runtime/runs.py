@@ -38,7 +38,7 @@ logger = logging.getLogger(__name__)
 class RunActivities:
     def __init__(self, shared: SharedAdapters, specs: SpecBuilder) -> None:
         self._store, self._host, self._mirrors = shared.store, shared.host, shared.mirrors
-        self._temporal, self._specs = shared.temporal, specs
+        self._temporal, self._specs, self._progress = shared.temporal, specs, shared.worktrees.progress
         self._attributes = SearchAttributes(shared.temporal)
 
     @implements(schema.OPEN_RUN)
@@ -75,7 +75,7 @@ class RunActivities:
                 tx.controls.put(key, Control.at_first(spec.options.limits), [])
             return is_new_root
 
-        limits_are_stored = await self._store.write(create)
+        limits_are_stored = await self._store.write_in(run.root_key, create)
         if spec.request.kind == "verify":  # It makes no commit of its own.
             await summarise_work(self._store, self._mirrors, run, spec, spec.start)
         elif spec.adds_to:
@@ -95,7 +95,9 @@ class RunActivities:
     async def _pin_in_time(self, key: str, request: AnyRequest) -> Spec:
         seconds = max(request.time_limit, _LEAST_TIME_TO_OPEN)
         with contextlib.suppress(TimeoutError):
-            return await asyncio.wait_for(self._specs.pin(key, request), seconds)
+            async with self._progress.showing(key, request.repo, kind="repository") as shown:
+                shown.begin("running")  # The first mirror of a large repository takes a while.
+                return await asyncio.wait_for(self._specs.pin(key, request), seconds)
         raise TimedOut(f"Reading {mask(request.repo)} had not finished after {format_duration(seconds)}.")
 
     @implements(schema.REFUSE_START)
@@ -141,7 +143,7 @@ class RunActivities:
             )
 
         await self._name_senders(snapshot.events)
-        return await self._store.write(save)
+        return await self._store.write_in(snapshot.root, save)
 
     @implements(schema.CLOSE_RUN)
     async def close_run(self, snapshot: Snapshot) -> RunStatus:
@@ -151,7 +153,7 @@ class RunActivities:
             return as_result(tx.records.status(snapshot.run)) if snapshot.control else snapshot.status
 
         await self._name_senders(snapshot.events)
-        status = await self._store.write(save)
+        status = await self._store.write_in(snapshot.root, save)
         await self._unseal(snapshot.run)
         why = f": {status.reason}" if status.status == "error" else ""  # Other reasons quote the work.
         logger.info("Ended as %s, for $%.4f%s", status.status, status.cost_usd, why)
