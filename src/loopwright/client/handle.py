@@ -24,7 +24,7 @@ from loopwright.domain.runs.spec import Spec
 from loopwright.domain.runs.status import RunStatus, how_to_continue
 
 _PROBE_SECONDS = 2.0
-_SLOWEST_POLL = 0.5
+_FASTEST_POLL, _SLOWEST_POLL = 0.02, 0.5
 _ENDS_WITHIN = 120.0
 _STORE_BACK_WITHIN = 120.0
 _LONGEST_DIFF = 20_000
@@ -59,9 +59,11 @@ class RunHandle:
             await self._session.temporal.up()
             status = await self.status()
         yield status
-        probed, reading, pause = time.monotonic(), 0.0, POLL
+        probed = first_read = time.monotonic()
+        reading, pause = 0.0, POLL
         while not status.ended:
-            await asyncio.sleep(max(pause, 4 * reading))  # A large tree of runs is slow to read.
+            # A large tree of runs is slow to read.
+            await self._rest(max(pause, 4 * reading), watched=time.monotonic() - first_read)
             if probe := time.monotonic() - probed > _PROBE_SECONDS:
                 await self._session.keep_alive()
                 probed = time.monotonic()
@@ -313,6 +315,16 @@ class RunHandle:
                 self._diffs[request.id] = clip(await self._diff(status, request.commit), _LONGEST_DIFF)
             request.diff = self._diffs[request.id]
         return status
+
+    async def _rest(self, seconds: float, watched: float) -> None:
+        """Sleep, but wake at the run's ending. Seeing that adds about a fiftieth to the time `watched`."""
+        step, until = max(watched / 50, _FASTEST_POLL), time.monotonic() + seconds
+        while time.monotonic() + step < until:
+            await asyncio.sleep(step)
+            with contextlib.suppress(LoopwrightError):  # The store is away, or a firing has no run yet.
+                if await self._session.store.has_ended(self._key):
+                    return
+        await asyncio.sleep(until - time.monotonic())
 
     async def _is_surely_live(self) -> bool:
         """This reads one column, where a status takes dozens of queries."""
