@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import logging
 import os
 import signal
@@ -54,6 +55,7 @@ async def _serve(settings: Settings, address: str, runtime: Runtime, interceptor
     client = await connect(settings, stack, address, runtime=runtime)
     wiring = Wiring(client, settings, stack)
     async with wiring.serving(interceptors, [RedactSummaries()] if settings.payload_codec else []) as queue:
+        gc.freeze()  # What is loaded by now lives for ever, and each full collection would walk it again.
         stack.worker.mark_ready()
         logger.info("Worker %d is serving the task queue %s at %s", os.getpid(), queue, address)
         try:

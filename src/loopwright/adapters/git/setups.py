@@ -210,7 +210,7 @@ class Setups:
     async def _installs(self, site: CommandEnvironment, run: str) -> Installs:
         if not self._store:
             return Installs()
-        own, inherited = [await self._store.read(granted, key) for key in (run, site.inherits)]
+        own, inherited = await self._store.read(lambda tx: (granted(tx, run), granted(tx, site.inherits)))
         if own.commands or not inherited.commands:
             return own
         await self._store.write_in(run, _inherit, run, inherited)

@@ -1,6 +1,7 @@
 """Dependencies that no commit holds, such as `.venv`, and that are mounted or copied into a worktree."""
 
 import contextlib
+import functools
 import json
 import os
 import re
@@ -92,8 +93,15 @@ def leads_to(site_packages: Path, project: Path) -> bool:
     return any(_mention(project).search(file.read_bytes()) for file in _files(site_packages, _LINKS))
 
 
-def editable_installs(environment: Path) -> dict[Path, Path]:
+def editable_installs(environment: Path, run: str) -> dict[Path, Path]:
     """Map the folder of each project that is installed editable to its .dist-info."""
+    changes = tuple((site, site.stat().st_mtime_ns) for site in environment.glob(_SITE))
+    return _editable_installs(environment, run, changes)
+
+
+@functools.lru_cache(maxsize=256)
+def _editable_installs(environment: Path, run: str, changes: object) -> dict[Path, Path]:
+    """Each command needs this, so the packages are searched again only for a new run or after an install."""
     records = _files(environment, [_ORIGINS])
     return {folder: each.parent for each in records if (folder := _origin(each, editable=True))}
 

@@ -1,6 +1,7 @@
 """Recognises installations, programs, and the files beside them that hold credentials."""
 
 import functools
+import glob
 import os
 import re
 from collections.abc import Iterable
@@ -152,6 +153,7 @@ def matches(folder: Path, patterns: Iterable[str]) -> list[Path]:
     if not os.access(folder, os.F_OK):  # Most are missing, and a glob is slow to find that out.
         return []
     try:
-        return [path for pattern in patterns for path in folder.glob(pattern) if os.access(path, os.F_OK)]
+        found = (folder.glob(each) if glob.has_magic(each) else [folder / each] for each in patterns)
+        return [path for paths in found for path in paths if os.access(path, os.F_OK)]
     except OSError:  # PATH often names folders that this user cannot read.
         return []

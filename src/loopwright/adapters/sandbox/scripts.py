@@ -83,7 +83,7 @@ def _installed_scripts(site: CommandEnvironment, folders: WorktreeFolders) -> di
     loan = environment_to_activate(site, folders.dependencies)
     environment = loan.source if loan else python_on_path(site.toolchain)
     roots, found = (loan.owner if loan else folders.checkout, folders.checkout), {}
-    for project, record in editable_installs(environment).items() if environment else ():
+    for project, record in editable_installs(environment, folders.run).items() if environment else ():
         if root := next(filter(project.is_relative_to, roots), None):
             points = PathDistribution(record).entry_points
             lines = (f"{each.name}={each.value}" for each in points if each.group.endswith("_scripts"))
