@@ -12,8 +12,13 @@ from temporalio.api.enums.v1 import TaskQueueType
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.client import Client
-from temporalio.contrib.pydantic import pydantic_data_converter
-from temporalio.converter import DataConverter, DefaultFailureConverterWithEncodedAttributes, PayloadCodec
+from temporalio.contrib.pydantic import PydanticPayloadConverter
+from temporalio.converter import (
+    CompositePayloadConverter,
+    DataConverter,
+    DefaultFailureConverterWithEncodedAttributes,
+    PayloadCodec,
+)
 from temporalio.envconfig import ClientConfig
 from temporalio.service import GrpcCompression, RPCError, RPCStatusCode
 
@@ -44,6 +49,18 @@ _HUNG_UP = ("transport error", "AlertReceived", "connection closed", "operation 
 _REFUSALS = (RPCStatusCode.INVALID_ARGUMENT, RPCStatusCode.PERMISSION_DENIED, RPCStatusCode.UNIMPLEMENTED)
 
 logger = logging.getLogger(__name__)
+
+
+class _Payloads(CompositePayloadConverter):
+    """Each workflow makes a converter. These share their parts, so that a type's validator is built once."""
+
+    _PARTS = tuple(PydanticPayloadConverter().converters.values())
+
+    def __init__(self) -> None:
+        super().__init__(*self._PARTS)
+
+
+_CONVERTER = DataConverter(payload_converter_class=_Payloads)
 
 
 async def connect(settings: Settings, stack: Stack, address: str, **more: Any) -> Client:
@@ -117,7 +134,7 @@ def _where(client: Client) -> str:
 
 def data_converter(settings: Settings) -> DataConverter:
     if not (name := settings.payload_codec):
-        return pydantic_data_converter
+        return _CONVERTER
     try:
         found = pkgutil.resolve_name(name)
         codec = found if isinstance(found, PayloadCodec) else found()
@@ -126,7 +143,7 @@ def data_converter(settings: Settings) -> DataConverter:
     if not isinstance(codec, PayloadCodec):
         raise LoopwrightError(f"`payload_codec` {name!r} gives no PayloadCodec. Name one as module:name.")
     failures = DefaultFailureConverterWithEncodedAttributes  # The default leaves messages unencoded.
-    return replace(pydantic_data_converter, payload_codec=codec, failure_converter_class=failures)
+    return replace(_CONVERTER, payload_codec=codec, failure_converter_class=failures)
 
 
 class SearchAttributes:
