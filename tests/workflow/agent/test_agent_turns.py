@@ -6,6 +6,8 @@ from collections import Counter
 
 from harness import FIX
 
+from loopwright.activities.agent import tools
+from loopwright.domain.agent.schema import USE_TOOL
 from loopwright.domain.runs.requests import AgentRequest
 from loopwright.testing import Reply, answer, bash, by_turn, call, say, steps
 
@@ -18,7 +20,8 @@ async def test_paused_and_empty_replies_leave_a_valid_conversation(real_flow):
     assert (result.status, result.iterations) == ("verified", 3)
 
 
-async def test_the_turn_limit_ends_an_iteration_and_counts_outlast_continuing_as_new(real_flow):
+async def test_the_turn_limit_ends_an_iteration_and_counts_outlast_continuing_as_new(real_flow, monkeypatch):
+    monkeypatch.setattr(tools, "REPORT_SECONDS", 0)  # As with a slow model, each call has its own activity.
     real_flow.local_activities = False
     real_flow.script(maker=lambda request: bash(f"echo {request.turn} >> log"))
     # Pinned, since a move to another tier would begin a new conversation.
@@ -36,6 +39,21 @@ async def test_the_turn_limit_ends_an_iteration_and_counts_outlast_continuing_as
         if history.events[-1].HasField("workflow_execution_continued_as_new_event_attributes")
     )
     assert continued["Goal"] >= 2 and continued["Agent"] >= 3
+
+
+async def test_quick_calls_share_an_activity_and_stop_at_the_turn_limit(real_flow, monkeypatch):
+    monkeypatch.setattr(tools, "REPORT_SECONDS", 600)
+    real_flow.local_activities = False
+    real_flow.script(maker=lambda request: bash(f"echo {request.turn} | tee -a log"))
+    result = await real_flow.run(max_turns=5, max_iterations=1)
+
+    assert len(real_flow.requests("maker")) == 5 and real_flow.show(result, "log").split() == list("01234")
+    scheduled = [
+        event.activity_task_scheduled_event_attributes.activity_type.name
+        for history in await real_flow.histories(result.id)
+        for event in history.events
+    ]
+    assert scheduled.count(USE_TOOL.name) == 1
 
 
 async def test_a_maker_delegates_to_a_cheaper_agent_down_to_a_depth(real_flow):
