@@ -39,7 +39,7 @@ from loopwright.prompts import render
 from loopwright.telemetry import genai
 
 REPORT_SECONDS = 1.0
-"""Calls share an activity for this long. Each slower one has its own, and so its own line in Temporal's UI."""
+"""Calls share an activity for this long. A slower one has its own, and so its own line in Temporal's UI."""
 
 
 @dataclass(frozen=True)
@@ -89,11 +89,13 @@ class ToolActivities:
         return first.model_copy(update={"later": results[1:]})
 
     async def _step(self, call: ToolCall) -> ToolResult:
-        spec = await self._store.spec(call.workspace.run)
+        spec, used = await self._store.spec(call.workspace.run), ""
 
         async def job(interrupted: bool) -> Recorder[ToolResult]:
+            nonlocal used
             reply = await self._store.transcript_entry(call.position)
             block = tool_calls(reply.content)[call.index]
+            used = block["name"]
             offered = block["name"] in (*ROLES[call.role].tools, *(tool.name for tool in spec.mcp_tools))
             with genai.execute_tool(call, block, offered) as span:
                 try:
@@ -110,7 +112,13 @@ class ToolActivities:
 
         result = await self._effects.once(call.key, call.workspace.key, ToolResult, job)
         if call.then and result.is_plain:
-            result.reply = await self._models.take(call.then)
+            async with contextlib.AsyncExitStack() as beside:
+                if used == "bash":  # One command is mostly followed by another.
+                    limit = spec.options.command_timeout
+                    await beside.enter_async_context(
+                        self._worktrees.standing_by(spec.site, call.workspace, limit)
+                    )
+                result.reply = await self._models.take(call.then)
         return result
 
     async def _touched(self, spec: Spec, call: ToolCall, block: Block) -> set[str]:

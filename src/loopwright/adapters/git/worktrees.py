@@ -20,7 +20,7 @@ from loopwright.adapters.git.worktree import Worktree
 from loopwright.adapters.host.disk import disk_guard
 from loopwright.adapters.host.files import delete
 from loopwright.adapters.host.progress import Progress
-from loopwright.adapters.sandbox.commands import run_command
+from loopwright.adapters.sandbox.commands import run_command, stand_by
 from loopwright.adapters.sandbox.contract import (
     Handler,
     LaunchConfig,
@@ -32,6 +32,7 @@ from loopwright.adapters.sandbox.contract import (
 )
 from loopwright.adapters.sandbox.grants import secrets_of
 from loopwright.adapters.sandbox.shell import service_failed
+from loopwright.adapters.sandbox.standby import Standby, Standbys
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.secrets import mask_values
 from loopwright.domain.runs.progress import CommandKind
@@ -68,6 +69,7 @@ class Worktrees:
         self.progress = Progress(store, say)
         self._layers = Layers(self._home, self._build, self.progress)
         self._setups = Setups(self._layers, mirrors, store, say)
+        self._standbys = Standbys()
 
     async def run(
         self,
@@ -82,9 +84,10 @@ class Worktrees:
     ) -> CommandResult:
         if "\0" in command:
             return CommandResult(exit_code=2, output="A command cannot contain a NUL character.", seconds=0)
-        sandbox, launch = await self.enter(site, workspace, extra, command)
-        launch = replace(launch, served=served or {}, expiry=expiry, watch=watch)
-        result = await run_command(site, sandbox, launch, command, timeout)
+        async with self._standbys.taken(workspace.key) as standby:
+            sandbox, launch = await self.enter(site, workspace, extra, command)
+            launch = replace(launch, served=served or {}, expiry=expiry, watch=watch)
+            result = await run_command(site, sandbox, launch, command, timeout, standby)
         await self._record_refusals(site, workspace.run, result)
         if result.no_room and result.no_room.is_cause and self._store:  # Others that wait will name the run.
             with contextlib.suppress(LoopwrightError):  # The command's result matters more.
@@ -108,18 +111,31 @@ class Worktrees:
         async with self.progress.showing(workspace.run, command, kind=kind) as shown:
             return await self.run(site, workspace, command, timeout, watch=shown)
 
+    def standing_by(
+        self, site: CommandEnvironment, workspace: Workspace, timeout: float
+    ) -> contextlib.AbstractAsyncContextManager[None]:
+        """Start a sandbox beside the block, for a command that may come right after it."""
+
+        async def start() -> Standby:
+            return stand_by(*await self.enter(site, workspace), timeout)
+
+        is_worth_it = site.capabilities.mounts
+        return self._standbys.during(workspace.key, start) if is_worth_it else contextlib.nullcontext()
+
     async def enter(
         self, site: CommandEnvironment, workspace: Workspace, extra: Iterable[Mount] = (), command: str = ""
     ) -> tuple[Sandbox, LaunchConfig]:
         """Make the worktree and its dependencies ready, and return what starts programs in it."""
+        await self._standbys.dismiss(workspace.key)  # What it has mounted may be about to change.
         sandbox = self._sandboxes[site.sandbox]
         layer = await self._layer(site, workspace)
         # The folder in which the command works decides which Python environment is activated.
         there = site.model_copy(update={"folder": folder_of(command, site.checks, site.folder)})
 
         def configure() -> LaunchConfig:
-            worktree, mirror = self._open(site, workspace), self._mirrors.path(site.mirror)
+            worktree, mirror = self._worktree(workspace), self._mirrors.path(site.mirror)
             with worktree.lock():
+                self._create_if_missing(site, worktree, workspace.commit)
                 if worktree.state().layer != layer.key:
                     with self._disk.writing(worktree.folder, lambda: None, "dependencies") as check:
                         offer = self._setups.offer(site, layer)
@@ -190,6 +206,7 @@ class Worktrees:
 
     async def remove(self, workspace: Workspace) -> None:
         """Delete the worktree. Its commits stay in the mirror; what was not committed is lost."""
+        await self._standbys.dismiss(workspace.key)
         await asyncio.to_thread(self._remove, workspace)
 
     async def arrive(self, run: str, epoch: int, stop: Callable[[str], Awaitable[None]]) -> None:
@@ -298,10 +315,13 @@ class Worktrees:
     def _open(self, site: CommandEnvironment, workspace: Workspace) -> Worktree:
         worktree = self._worktree(workspace)
         with worktree.lock():
-            if not worktree.exists():
-                with self._disk.writing(worktree.folder, worktree.clear):
-                    worktree.create(site, self._mirrors, workspace.commit)
+            self._create_if_missing(site, worktree, workspace.commit)
         return worktree
+
+    def _create_if_missing(self, site: CommandEnvironment, worktree: Worktree, commit: str) -> None:
+        if not worktree.exists():
+            with self._disk.writing(worktree.folder, worktree.clear):
+                worktree.create(site, self._mirrors, commit)
 
     async def _build(
         self,

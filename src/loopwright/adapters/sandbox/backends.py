@@ -13,6 +13,7 @@ from loopwright.adapters.sandbox.bubblewrap import command_line, tmp_size
 from loopwright.adapters.sandbox.contract import (
     HOME,
     OUTPUT_LIMIT,
+    Input,
     LaunchConfig,
     Mount,
     ProcessResult,
@@ -169,7 +170,7 @@ class BubblewrapSandbox(_LocalSandbox):
         self,
         launch: LaunchConfig,
         program: list[str],
-        stdin: bytes,
+        stdin: Input,
         timeout: float,
         limit: int = OUTPUT_LIMIT,
     ) -> ProcessResult:
@@ -181,7 +182,7 @@ class BubblewrapSandbox(_LocalSandbox):
         return result
 
     async def _run(
-        self, launch: LaunchConfig, program: list[str], stdin: bytes, timeout: float, limit: int
+        self, launch: LaunchConfig, program: list[str], stdin: Input, timeout: float, limit: int
     ) -> ProcessResult:
         if launch.network is None:
             return await supervise(launch, program, stdin, timeout, limit)

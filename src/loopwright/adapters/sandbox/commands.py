@@ -4,6 +4,7 @@ from loopwright.adapters.sandbox.contract import OUTPUT_LIMIT, LaunchConfig, San
 from loopwright.adapters.sandbox.grants import secrets_of
 from loopwright.adapters.sandbox.process import as_text
 from loopwright.adapters.sandbox.shell import prelude
+from loopwright.adapters.sandbox.standby import Standby
 from loopwright.domain.common.secrets import mask_values
 from loopwright.domain.workspace.environment import CommandEnvironment, CommandResult
 from loopwright.domain.workspace.network import RefusedHost
@@ -13,16 +14,28 @@ _READ = 'IFS= read -r -d "" _prelude; IFS= read -r -d "" _command; exec </dev/nu
 _SHELL = ["bash", "--norc", "-c", f'{_READ}; eval "$_prelude"; eval "$_command"']
 
 
+def stand_by(sandbox: Sandbox, launch: LaunchConfig, timeout: float) -> Standby:
+    """Start the sandbox of a command that is not known yet."""
+    return Standby(sandbox, launch, _SHELL, timeout, _output_limit(launch))
+
+
 async def run_command(
-    site: CommandEnvironment, sandbox: Sandbox, launch: LaunchConfig, command: str, timeout: float
+    site: CommandEnvironment,
+    sandbox: Sandbox,
+    launch: LaunchConfig,
+    command: str,
+    timeout: float,
+    standby: Standby | None = None,
 ) -> CommandResult:
-    script, limit = f"{prelude(site)}\0{command}".encode(errors="replace"), OUTPUT_LIMIT
-    if launch.disk:  # The output goes into the store.
-        reserve, free = launch.disk.room()
-        limit = min(limit, reserve.allowance(free).size)
+    script, limit = f"{prelude(site)}\0{command}".encode(errors="replace"), _output_limit(launch)
     if launch.watch:
         launch.watch.started(secrets_of(site))
-    done = await sandbox.run(launch, _SHELL, script, timeout, limit)
+    if standby and standby.fits(launch, _SHELL, timeout, limit):
+        done = await standby.run(script, launch.watch)
+    else:
+        if standby:
+            await standby.close()
+        done = await sandbox.run(launch, _SHELL, script, timeout, limit)
     if launch.watch and not (done.timed_out or done.no_room):
         launch.watch.ended(done.seconds)
     hidden = secrets_of(site)
@@ -49,3 +62,11 @@ async def run_command(
         refused=refused,
         no_room=no_room,
     )
+
+
+def _output_limit(launch: LaunchConfig) -> int:
+    """The output goes into the store, so the disk must have room for it."""
+    if not launch.disk:
+        return OUTPUT_LIMIT
+    reserve, free = launch.disk.room()
+    return min(OUTPUT_LIMIT, reserve.allowance(free).size)

@@ -66,6 +66,11 @@ class Watch(Protocol):
         """It ran to its end, and was not stopped."""
 
 
+LateInput = asyncio.Future[tuple[bytes, Watch | None]]
+"""The input of a program that is not known yet, and who is to watch it."""
+Input = bytes | LateInput
+
+
 @dataclass(frozen=True)
 class LaunchConfig:
     """How to start programs in one worktree."""
@@ -82,7 +87,7 @@ class LaunchConfig:
     """The proxy answers on these ports of the program's loopback by itself."""
     expiry: asyncio.Future[None] | None = None
     """Once this is done, the program has timed out. Unlike a cancellation, that keeps its output."""
-    watch: Watch | None = None
+    watch: Watch | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
@@ -118,10 +123,11 @@ class Sandbox(Protocol):
         """
 
     async def run(
-        self, launch: LaunchConfig, program: list[str], stdin: bytes, timeout: float, limit: int = ...
+        self, launch: LaunchConfig, program: list[str], stdin: Input, timeout: float, limit: int = ...
     ) -> ProcessResult:
         """Run `program` in the worktree with `stdin`, for at most `timeout` seconds.
 
+        If `stdin` is a future, the sandbox starts at once, and the program and its clock when that is done.
         The result interleaves standard output and error, and drops their middle beyond `limit` bytes.
         It names the hosts that the program was refused, and says if the disk is short of room.
         A failure or a time-out is a result; only a sandbox that cannot start raises. No process that the

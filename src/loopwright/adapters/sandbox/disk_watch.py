@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import signal
+from functools import partial
 from typing import Self
 
 from loopwright.adapters.host import usage
@@ -21,14 +22,17 @@ class DiskWatch(contextlib.ExitStack):
         self.stopped: asyncio.Future[None] = loop.create_future()
         """This is done once the program must be stopped."""
         self._limit, self._shortage = 0, ""
-        self._writer = Writer(
+        self._new_writer = partial(
+            Writer,
             launch.folders.tree.parent,
             lambda: sweep.members(marker, pid),
             lambda: loop.call_soon_threadsafe(self.stopped.cancel),
         )
+        self._writer = self._new_writer()
 
     def __enter__(self) -> Self:
         if self._guard:
+            self._writer = self._new_writer()  # It answers only for what is written from now on.
             self.enter_context(self._guard.watching(self._writer))
             if self._writer.began_short:
                 reserve, free = self._guard.room()

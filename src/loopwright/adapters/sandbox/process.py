@@ -14,7 +14,14 @@ from io import FileIO
 from typing import IO, Any
 
 from loopwright.adapters.sandbox import sweep
-from loopwright.adapters.sandbox.contract import OUTPUT_LIMIT, LaunchConfig, ProcessResult, Watch
+from loopwright.adapters.sandbox.contract import (
+    OUTPUT_LIMIT,
+    Input,
+    LateInput,
+    LaunchConfig,
+    ProcessResult,
+    Watch,
+)
 from loopwright.adapters.sandbox.disk_watch import DiskWatch
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.verify.output import without_escapes
@@ -45,12 +52,12 @@ class CappedOutput:
     """Keeps the start and the end of a program's output, within a fixed size."""
 
     def __init__(self, limit: int, watch: Watch | None = None) -> None:
-        self._limit, self._dropped, self._watch = limit, 0, watch
+        self._limit, self._dropped, self.watch = limit, 0, watch
         self._head, self._tail = bytearray(), bytearray()
 
     def add(self, chunk: bytes) -> None:
-        if self._watch:  # What comes before the mark is the sandbox's own.
-            self._watch.printed(chunk if _STARTED in self._head else chunk.partition(_STARTED)[2])
+        if self.watch:  # What comes before the mark is the sandbox's own.
+            self.watch.printed(chunk if _STARTED in self._head else chunk.partition(_STARTED)[2])
         room = self._limit // 2 - len(self._head)
         self._head += chunk[:room]
         self._tail += chunk[room:]
@@ -71,7 +78,7 @@ def as_text(data: bytes) -> str:
 async def supervise(
     launch: LaunchConfig,
     program: list[str],
-    stdin: bytes,
+    stdin: Input,
     timeout: float,
     limit: int = OUTPUT_LIMIT,
     attach: Callable[[FileIO], Awaitable[None]] | None = None,
@@ -80,7 +87,7 @@ async def supervise(
     output, marker, began = CappedOutput(limit, launch.watch), uuid.uuid4().hex, time.monotonic()
     loop = asyncio.get_running_loop()
     with contextlib.ExitStack() as stack:
-        source = stack.enter_context(await asyncio.to_thread(_as_file, stdin))
+        source = stack.enter_context(_input_file())
         their_lifeline, lifeline = map(stack.enter_context, _pipe())
         reader, writer = map(stack.enter_context, _pipe())
         info, their_info = map(stack.enter_context, _pipe())
@@ -90,11 +97,17 @@ async def supervise(
         os.set_blocking(reader.fileno(), False)
         loop.add_reader(reader, _collect, reader, output)
         stack.callback(loop.remove_reader, reader)
-        watch = stack.enter_context(DiskWatch(launch, marker, process.pid))
+        watch = DiskWatch(launch, marker, process.pid)
         try:
             try:
                 if attach:
                     await attach(info)
+                if not isinstance(stdin, bytes):
+                    stdin, output.watch = await _late(stdin, process)
+                    began = time.monotonic()
+                source.write(stdin)
+                source.seek(0)
+                stack.enter_context(watch)
                 lifeline.write(f"{watch.file_limit}\n".encode())
             except OSError as error:
                 lifeline.close()
@@ -149,7 +162,16 @@ async def _start(
         raise LoopwrightError(f"Commands cannot start: {error}. Check that it is installed.") from error
 
 
-async def _exits(process: asyncio.subprocess.Process, seconds: float, *stops: asyncio.Future[None]) -> bool:
+async def _late(awaited: LateInput, process: asyncio.subprocess.Process) -> tuple[bytes, Watch | None]:
+    await _exits(process, None, awaited)
+    if not awaited.done():
+        raise ProcessLookupError("the sandbox has ended")
+    return awaited.result()
+
+
+async def _exits(
+    process: asyncio.subprocess.Process, seconds: float | None, *stops: asyncio.Future[Any]
+) -> bool:
     """Tell whether the process ends in time, or is to be stopped for another reason."""
     ended: asyncio.Future[Any] = asyncio.ensure_future(process.wait())
     try:
@@ -172,10 +194,7 @@ def _pipe() -> tuple[FileIO, FileIO]:
     return FileIO(read, "r"), FileIO(write, "w")
 
 
-def _as_file(data: bytes) -> IO[bytes]:
+def _input_file() -> IO[bytes]:
     """Use memory where the system can, since the command that frees a full disk needs its input too."""
     in_memory = hasattr(os, "memfd_create")
-    file = os.fdopen(os.memfd_create("input"), "w+b") if in_memory else tempfile.TemporaryFile()  # noqa: SIM115
-    file.write(data)
-    file.seek(0)
-    return file
+    return os.fdopen(os.memfd_create("input"), "w+b") if in_memory else tempfile.TemporaryFile()
