@@ -30,6 +30,12 @@ def test_a_log_gets_a_line_once_a_command_is_slow_and_then_every_half_minute():
     assert lines == ["Check · 3s · pytest", "Check · 33s · pytest │ .", "Check · 1m 3s · pytest │ ..."]
 
 
+def test_a_log_mentions_preparing_only_to_break_a_silence():
+    log = ProgressLog("run")
+    lines = [line for now in range(40) for line in log.lines([check(now, state="preparing")], now)]
+    assert lines == ["Check · preparing for 32s · pytest"]
+
+
 def test_a_log_tells_waiting_from_running_and_counts_a_crowd():
     log = ProgressLog("run")
     crowd = [check(5, run=f"run/task-{n}@abc123", state="waiting") for n in range(20)]

@@ -84,8 +84,9 @@ class ProgressLog:
         self._told: set[tuple[str, ...]] = set()
 
     def lines(self, commands: Sequence[RunningCommand], now: float) -> list[str]:
-        slow = {(c.run, c.title, c.command, c.state): c for c in commands if _is_worth_a_line(c)}
-        due = [each for name, each in slow.items() if name not in self._told]
+        slow = {(c.run, c.title, c.command, c.state): c for c in commands if c.seconds >= _WORTH_A_LINE}
+        # Preparing is followed by running, which gets a line of its own.
+        due = [each for name, each in slow.items() if name not in self._told and each.state != "preparing"]
         if slow and now >= self._reminder:
             due = list(slow.values())
         if len(due) == len(slow):
@@ -93,8 +94,3 @@ class ProgressLog:
         self._told = set(slow)
         lines = [" │ ".join(filter(None, (each.heading(self._run_id), each.line))) for each in due]
         return [*lines[:_LINES_AT_ONCE], *filter(None, [the_rest(due, _LINES_AT_ONCE)])]
-
-
-def _is_worth_a_line(command: RunningCommand) -> bool:
-    """Preparing is followed by running, which gets a line of its own."""
-    return command.seconds >= (_LONGEST_SILENCE / 3 if command.state == "preparing" else _WORTH_A_LINE)
