@@ -187,6 +187,13 @@ async def activities(tmp_path, sandbox_mode, monkeypatch):
 
 
 @pytest.fixture
+def slow_checks(monkeypatch):
+    """Every check counts as slow, and the machine as idle. Name it after `activities` or `real_flow`."""
+    monkeypatch.setattr("loopwright.domain.verify.reruns._INSTANT_SECONDS", 0)
+    monkeypatch.setattr("loopwright.adapters.host.check_slots._seconds_waited", lambda: 0)
+
+
+@pytest.fixture
 def script(tmp_path):
     """Writes a shell script into a folder of programs, and returns its path."""
 

@@ -49,7 +49,7 @@ class BaseRounds:
         ended = self._under_way[key] = asyncio.Event()
         try:
             if kept := await asyncio.to_thread(self._kept.get, key):
-                return await self._store.write(_take, spec, checking, kept)
+                return await self._store.write_under(None, _take, spec, checking, kept)
             return await self._measure(spec, checking, key)
         finally:
             ended.set()

@@ -67,7 +67,7 @@ class CheckActivities:
                 due=due,
             )
 
-        return await self._store.write(record)
+        return await self._store.write_in(run, record)
 
     async def _run(self, spec: Spec, checking: schema.CheckContext, name: str) -> schema.CheckOutput:
         outputs = await self._base.outputs(spec, checking) if is_shared(spec, checking) else {}

@@ -71,7 +71,7 @@ async def pin_visual_baselines(spec: Spec, store: Store, mirrors: Mirrors, memor
     baselines = spec.standards = spec.standards.model_copy(deep=True)
 
     async def stored(prepared: PreparedImage) -> Ref:
-        return await store.put(await store.write(keep, prepared))
+        return await store.put(await store.write_under(None, keep, prepared))
 
     for scene in spec.scenes:
         await asyncio.to_thread(programs_for, spec.site, scene)

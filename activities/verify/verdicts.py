@@ -72,7 +72,7 @@ class VerdictActivities:
         verification = await self._mirrors.compare(spec.site.mirror, spec.base, request.commit, review)
         if request.judged:
             verification = with_judgement(verification, await self._store.load(request.judged, Verification))
-        return await self._store.write(_store_verdict, verification)
+        return await self._store.write_under(None, _store_verdict, verification)
 
     @implements(schema.WEIGH_JUDGEMENT)
     async def weigh_judgement(self, request: schema.JudgementInput) -> Verdict:
@@ -84,7 +84,7 @@ class VerdictActivities:
                 tx, after_judgement(checked, answer, request.verifier, request.second, tried)
             )
 
-        return await self._store.write(weigh)
+        return await self._store.write_under(None, weigh)
 
     @implements(schema.COMBINE_VERDICTS)
     async def combine_verdicts(self, request: schema.CombineVerdictsInput) -> Verdict:
@@ -94,7 +94,7 @@ class VerdictActivities:
             verdict.out_of_budget = any(each.out_of_budget for each in request.verdicts)
             return verdict
 
-        return await self._store.write(combine)
+        return await self._store.write_under(None, combine)
 
 
 def _findings(tx: Tx, spec: Spec, request: schema.TallyInput) -> _Findings:

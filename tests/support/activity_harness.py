@@ -20,6 +20,7 @@ from loopwright.domain.runs.control import Supervision
 from loopwright.domain.runs.requests import GoalRequest
 from loopwright.domain.runs.schema import OpenRunInput, SaveWorkInput
 from loopwright.domain.runs.status import RunStatus
+from loopwright.domain.verify import reruns
 from loopwright.domain.verify.schema import CheckCall, ConfirmChecksInput, ConfirmedChecks, VerifyTask
 from loopwright.domain.verify.verdicts import Verification
 from loopwright.settings import load_settings
@@ -45,6 +46,8 @@ async def new_activities(folder, sandbox, monkeypatch, client=None, queue="tests
         home, repo = folder / "home é", make_repo(folder / "my répo")
         for name, value in environment(home, model, sandbox).items():
             monkeypatch.setenv(name, value)
+        # A busy machine must not decide how checks are rerun. `slow_checks` chooses the other way.
+        monkeypatch.setattr(reruns, "_INSTANT_SECONDS", 20)
         await copy_an_empty_store(home)
         async with real_activities(client or NoServer(), load_settings(), queue) as (by_name, store):
             activities = Activities(by_name, store, home, repo, model)

@@ -48,6 +48,11 @@ async def doubted(world):
     return await world.start(checks=["sh test_it.sh"])
 
 
+async def rerun(world):
+    """The check is slow, so it is rerun beside the maker and beside the verifier."""
+    return await world.start(checks=[f"sleep 2; {CHECK}"])
+
+
 def fails_the_base(request):
     return verdict(request, {"goal": "It is 41."} if "No file has been changed" in request.text else {})
 
@@ -297,5 +302,5 @@ SCENARIOS = [
     *(fired, scripted, triaged, eventful, cancelled, judged, asked, learned, fanned_out, rivalled),
     *(evaluated, sequenced, optimized, looked, landed, cloned, published, misfired, planned, confirmed),
     *(compounded, ablated, remembered, installed, moved, doubted, misspelt, followed, revised),
-    *(backlogged, made_outside),
+    *(backlogged, made_outside, rerun),
 ]

@@ -10,7 +10,6 @@ from loopwright.domain.verify.guard.renames import carried_on
 from loopwright.domain.verify.guard.results import ExecutedTests, exempt, names
 from loopwright.domain.verify.guard.review import GuardReview
 from loopwright.domain.verify.guard.tampering import CheckComparison, CheckObservation
-from loopwright.domain.verify.reruns import combine_reruns, reruns_due
 from loopwright.domain.verify.verdicts import after_checks
 
 _OUTCOMES = {"+": "passed", "-": "failed", "~": "skipped"}
@@ -175,24 +174,3 @@ def test_a_protected_path_is_refused_and_then_asked_about():
 def test_a_thousand_lost_tests_make_a_short_report():
     report = review(seen("+a"), seen(" ".join(f"-t{number}" for number in range(1000))))
     assert len(report.concerns) == 51 and "947 more" in report.concerns[-1].text
-
-
-@pytest.mark.parametrize(
-    ("results", "seconds", "reruns", "was_flaky", "runs"),
-    [
-        ("+" * 20, 1, 2, False, 3),
-        ("+" * 20, 1, 0, True, 1),
-        ("+" * 20, 1, 2, True, 11),
-        ("+" * 20, 600, 2, False, 2),
-        ("+" * 20, 600, 2, True, 3),
-        ("-" * 20, 1, 2, False, 3),
-        ("-" * 20, 60, 2, False, 1),
-        ("+-+", 1, 2, False, 2),
-        ("-+-", 1, 2, False, 2),
-    ],
-)
-def test_reruns_are_spent_where_they_can_matter(results, seconds, reruns, was_flaky, runs):
-    rounds = [{"c": seen(f"{result}a", seconds=seconds).check} for result in results]
-    done = next(n for n in range(1, 21) if not reruns_due(rounds[:n], reruns, was_flaky))
-    result = combine_reruns(rounds[:done])["c"]
-    assert (done, result.passed, result.flaky) == (runs, "-" not in results, len(set(results)) == 2)

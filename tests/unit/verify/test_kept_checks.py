@@ -1,0 +1,84 @@
+"""A base's results are kept for later runs, while nothing that they rest on has changed."""
+
+import asyncio
+import os
+import time
+
+import pytest
+from activity_steps import make
+from harness import CHECK, commit, git
+
+from loopwright.adapters.git.worktrees import Worktrees
+
+
+@pytest.fixture
+def runs(activities, bwrap, monkeypatch):
+    """Lists the worktree of each check that really runs."""
+    seen, run = [], Worktrees.run
+
+    def noted(self, site, workspace, command, *more, **options):
+        if "LOOPWRIGHT_REPORTS" in command:
+            seen.append(workspace.key)
+        return run(self, site, workspace, command, *more, **options)
+
+    monkeypatch.setattr(Worktrees, "run", noted)
+    return seen
+
+
+async def is_reused(activities, **options):
+    run = await activities.open(**{"flaky_reruns": 0} | options)
+    return (await run.baseline()).reused
+
+
+async def test_goals_at_once_run_their_base_three_times_in_all_and_each_result_anew(activities, runs):
+    opened = [await activities.open() for _ in range(4)]
+    verdicts = await asyncio.gather(*(run.baseline() for run in opened))
+    assert len(runs) == 3
+    for run, verdict in zip(opened, verdicts, strict=True):
+        check = (await run.evidence(verdict)).criteria[0].check
+        assert (check.passed, check.reruns) == (False, [False, False])
+
+    run, work = await make(activities, "true")
+    assert not (await run.check(work.commit)).reused and len(runs) == 6
+    assert "An earlier run measured" in verdicts[-1].notes[0] + verdicts[0].notes[0]
+
+
+async def test_a_result_is_kept_by_its_tree_commands_and_dependencies(activities, runs):
+    commit(activities.repo, {"package.json": "{}", ".gitignore": "node_modules\n"})
+    (package := activities.repo / "node_modules/left-pad").mkdir(parents=True)
+    assert [await is_reused(activities), await is_reused(activities)] == [False, True]
+    git(activities.repo, "commit", "--allow-empty", "-m", "The same files")
+    assert await is_reused(activities)
+
+    assert not await is_reused(activities, checks=[CHECK, "true"])
+    assert not await is_reused(activities, memory_limit="2GB")
+    os.utime(package, (1, 1))
+    assert not await is_reused(activities)
+    commit(activities.repo, {"answer.txt": "40\n"})
+    assert not await is_reused(activities)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"network": True},
+        {"forward_ports": [9]},
+        {"sandbox": "none"},
+        {"mounts": ["answer.txt"]},
+        {"checks": [f"git log -1 && {CHECK}"]},
+        {"checks": ["kill -9 $$"]},
+    ],
+    ids=str,
+)
+async def test_a_result_that_may_rest_on_more_is_never_kept(activities, runs, options):
+    assert not await is_reused(activities, **options)
+    assert len(runs) == 1 and not list(activities.home.glob("checks/*"))
+
+
+async def test_an_old_or_damaged_file_is_measured_again(activities, runs):
+    await is_reused(activities)
+    [file] = activities.home.glob("checks/*")
+    file.write_text('{"run": ')
+    assert not await is_reused(activities)
+    os.utime(file, (time.time() - 8 * 86_400,) * 2)
+    assert [await is_reused(activities), await is_reused(activities)] == [False, True]
