@@ -9,7 +9,7 @@ import time
 from importlib.metadata import version
 
 from benchmarks import inbox
-from benchmarks.peers import commands, crowd, short, tools, turns
+from benchmarks.peers import checks, commands, crowd, short, tools, turns
 from benchmarks.peers.contenders import MINI, PYDANTIC_AI
 from benchmarks.peers.install import PINS, RELEASE, install
 from benchmarks.peers.processes import stand_in
@@ -22,18 +22,26 @@ PARTS = {
     "turns": turns.turns,
     "cache": turns.cache,
     "short": short.short,
+    "checks": checks.checks,
     "cli": commands.cli,
     "tools": tools.tools,
     "stored": commands.stored,
     "inbox": inbox.inbox,
     "crowd": crowd.crowd,  # last, since the disk is busy for a while afterwards
 }
-PEERS = {"turns": (PYDANTIC_AI, MINI), "short": (PYDANTIC_AI, RELEASE), "crowd": (PYDANTIC_AI,)}
+PEERS = {
+    "turns": (PYDANTIC_AI, MINI),
+    "short": (PYDANTIC_AI, RELEASE),
+    "checks": (RELEASE,),
+    "crowd": (PYDANTIC_AI,),
+}
 SIZES = {  # the least, the default, and what it counts
     "turns": (turns.WINDOW, 100, "turns: turns in the task"),
     "repeats": (1, 5, "turns: runs of each harness"),
     "cache_turns": (turns.WINDOW, 50, "cache: turns in the goal"),
     "short_repeats": (1, 9, "short: goals of each harness"),
+    "check_seconds": (2, 6, "checks: seconds that one run of the check takes"),
+    "check_repeats": (1, 1, "checks: runs of each goal"),
     "command_repeats": (1, 9, "cli, stored, inbox: runs of each command"),
     "stored": (commands.FEW + 1, 10_000, "stored, inbox: runs in the larger store"),
     "digested": (commands.FEW + 1, 3_000, "inbox: runs in the larger store, for the digest"),

@@ -30,6 +30,7 @@ class Notes:
     models: list[str] = field(default_factory=list)
     verdicts: int = 0
     replied: float = 0
+    began: float = 0  # the maker's first request, by `time.time`
 
 
 class TimedStandIn(StandIn):
@@ -63,6 +64,7 @@ class TimedStandIn(StandIn):
             return verdict(request, failing={} if last else {"goal": "Some pages are unread."})
         self._exchange.notes = notes
         notes.requests += 1
+        notes.began = notes.began or time.time()
         if request.model not in notes.models:
             notes.models.append(request.model)
         reply = self._make(task, notes, request.last)

@@ -9,7 +9,7 @@ from typing import Self
 MODEL = "claude-sonnet-5-6"
 PAGE_BYTES = 2048
 _WORDS = ("parser", "branch", "commit", "worker", "passed", "failed", "in", "the", "line", "test", "of", "a")
-_PATTERN = re.compile(r"Task (\w+): read (\d+) pages, with (\d+) setbacks, then (stop|hold)")
+_PATTERN = re.compile(r"Task (\w+): read (\d+) pages, with (\d+) setbacks, then (stop|hold)( with a test)?")
 
 
 @dataclass(frozen=True)
@@ -19,18 +19,19 @@ class Task:
     turns: int
     setbacks: int = 0  # failed verifications
     holds: bool = False  # the last reply never ends, so the run stays live
+    adds_test: bool = False
     name: str = field(default_factory=lambda: secrets.token_hex(6))
 
     @property
     def text(self) -> str:
-        ending = "hold" if self.holds else "stop"
+        ending = ("hold" if self.holds else "stop") + " with a test" * self.adds_test
         return f"Task {self.name}: read {self.turns} pages, with {self.setbacks} setbacks, then {ending}."
 
     @classmethod
     def within(cls, text: str) -> Self:
         if not (found := _PATTERN.search(text)):
             raise LookupError("the conversation names no task")
-        return cls(int(found[2]), int(found[3]), found[4] == "hold", found[1])
+        return cls(int(found[2]), int(found[3]), found[4] == "hold", bool(found[5]), found[1])
 
     @property
     def stops(self) -> list[int]:
@@ -43,7 +44,8 @@ class Task:
         if number not in self.stops:
             return read
         answer = 40 if self.setbacks > 1 and number == self.stops[0] else 42
-        return f"echo {answer} > answer.txt; echo {number} > read.txt; {read}"
+        test = "cat new_test.txt >> test_it.py; " * self.adds_test
+        return f"echo {answer} > answer.txt; echo {number} > read.txt; {test}{read}"
 
 
 def page(number: int) -> str:
