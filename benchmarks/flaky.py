@@ -33,6 +33,7 @@ WAYS = {"In turn, as in 0.1.0": IN_TURN, "Side by side": Way(8), "The same, shor
 def series(fails: Fails, seconds: float, way: Way, was_flaky: bool) -> CheckResult:
     def run(number: int, is_crowded: bool) -> CheckResult:
         facts = {"exit_code": int(fails(number, is_crowded)), "cpu_wait": float(is_crowded)}
+        facts["cpu_seconds"] = seconds / 2 if is_crowded else seconds
         return CheckResult(command="", timed_out=False, seconds=seconds, excerpt="", output="", **facts)
 
     first = run(0, False)

@@ -81,9 +81,8 @@ def _time_goals(version: Version, model: Model, repo: Path) -> dict[str, float]:
 async def _count_base_runs(version: Version, repo: Path) -> int:
     """Count from outside, by the worker's processes: at the base, this check runs `sleep 2.41`."""
     check, seen = f'sleep "2.$(cat answer.txt)"; {_CHECK}', set[int]()
-    goals = asyncio.create_task(
-        asyncio.to_thread(version.run, [Task(1) for _ in range(GOALS)], repo, [check])
-    )
+    tasks = [Task(1) for _ in range(GOALS)]
+    goals = asyncio.get_running_loop().run_in_executor(None, version.run, tasks, repo, [check])
     worker = psutil.Process(version.stack["worker_pid"])
     while not (await asyncio.wait([goals], timeout=0.2))[0]:
         own = {each.pid for each in worker.children(recursive=True)}

@@ -65,11 +65,14 @@ def test_a_rerun_that_was_crowded_out_is_replaced_by_many_and_still_reported():
 
 
 def test_only_a_failure_with_less_of_the_machine_than_a_pass_was_crowded_out():
-    first = ran(cpu_wait=0.3)
-    assert was_crowded_out(ran("-", cpu_wait=0.6), first) and was_crowded_out(ran(exit_code=137), first)
-    assert not was_crowded_out(ran("-", cpu_wait=0.4), first)
+    first = ran(cpu_seconds=10, cpu_wait=0.3)
+    assert was_crowded_out(ran("-", cpu_seconds=6, cpu_wait=0.6), first)
+    assert was_crowded_out(ran(exit_code=137), first)
+    assert not was_crowded_out(ran("-", cpu_seconds=6, cpu_wait=0.4), first)
+    assert not was_crowded_out(ran("-", cpu_seconds=10, cpu_wait=0.6), first)
     assert not was_crowded_out(ran("+", cpu_wait=0.9), first)
-    assert not was_crowded_out(ran("-", cpu_wait=0.9), ran("-"))
+    assert not was_crowded_out(ran("-", cpu_wait=0.9), ran("-", cpu_seconds=10))
+    assert not was_crowded_out(ran("-", cpu_wait=0.9), ran(cpu_seconds=1))
     assert not was_crowded_out(ran(exit_code=137, timed_out=True), first)
 
 

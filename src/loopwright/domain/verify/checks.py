@@ -95,6 +95,10 @@ class CheckResult(Record):
         return not (self.passed or self.lacked_room) and any(self.reruns)
 
     @property
+    def busy_cores(self) -> float:
+        return self.cpu_seconds / self.seconds if self.seconds else 0
+
+    @property
     def is_unsteady(self) -> bool:
         return self.flaky or bool(self.crowded_out)
 

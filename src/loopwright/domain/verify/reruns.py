@@ -9,7 +9,7 @@ _INSTANT_SECONDS, _QUICK_SECONDS, _LONG_SECONDS = 1.5, 30, 300
 _FLAKY_FACTOR = 5
 _MOST_DISCOUNTED = 4
 _LEAST_CORES = 0.25
-_MORE_WAITING = 0.2
+_SLOWED, _MORE_WAITING = 1.15, 0.2
 _KILLED = 137
 
 
@@ -28,7 +28,9 @@ def is_instant(checks: CheckRound) -> bool:
 
 def was_crowded_out(rerun: CheckResult, first: CheckResult) -> bool:
     """Tell whether a rerun failed while it had less of the machine than the first run, which passed."""
-    lacked_cores = rerun.cpu_wait > first.cpu_wait + _MORE_WAITING
+    # A check that mostly waits is not slowed by a busy machine, and one that hangs does not make it busy.
+    was_slowed = _LEAST_CORES <= first.busy_cores > _SLOWED * rerun.busy_cores
+    lacked_cores = was_slowed and rerun.cpu_wait > first.cpu_wait + _MORE_WAITING
     lacked_memory = rerun.exit_code == _KILLED and not rerun.timed_out
     return first.passed and not rerun.passed and (lacked_cores or lacked_memory)
 
@@ -79,7 +81,7 @@ def cores_needed(earlier: CheckResult | None, timeout: float, cores: int) -> flo
         return cores  # Company could slow it past its time limit.
     if earlier.seconds < _INSTANT_SECONDS:
         return _LEAST_CORES
-    busy = round(earlier.cpu_seconds / earlier.seconds / _LEAST_CORES) * _LEAST_CORES
+    busy = round(earlier.busy_cores / _LEAST_CORES) * _LEAST_CORES
     return min(max(busy, _LEAST_CORES), cores)
 
 
