@@ -81,6 +81,8 @@ def test_only_a_failure_with_less_of_the_machine_than_a_pass_was_crowded_out():
     [
         (ran(cpu_seconds=10.4), 1, 8, 4),
         (ran(cpu_seconds=0.1), 0.25, 32, 16),
+        (ran(cpu_seconds=0.1, cpu_wait=1), 0.25, 32, 16),
+        (ran(cpu_seconds=3, cpu_wait=0.9), 1, 8, 4),
         (ran(cpu_seconds=62), 6.25, 1, 1),
         (ran(cpu_seconds=1e9), 8, 1, 1),
         (ran(seconds=60), 8, 1, 1),

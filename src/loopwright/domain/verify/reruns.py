@@ -8,7 +8,7 @@ CheckRound = dict[str, CheckResult]
 _INSTANT_SECONDS, _QUICK_SECONDS, _LONG_SECONDS = 1.5, 30, 300
 _FLAKY_FACTOR = 5
 _MOST_DISCOUNTED = 4
-_LEAST_CORES = 0.25
+_LEAST_CORES, _LEAST_SHARE = 0.25, 0.2
 _SLOWED, _MORE_WAITING = 1.15, 0.2
 _KILLED = 137
 
@@ -81,7 +81,9 @@ def cores_needed(earlier: CheckResult | None, timeout: float, cores: int) -> flo
         return cores  # Company could slow it past its time limit.
     if earlier.seconds < _INSTANT_SECONDS:
         return _LEAST_CORES
-    busy = round(earlier.busy_cores / _LEAST_CORES) * _LEAST_CORES
+    # On a busy machine it got less than it wanted. Believing that would start even more checks at once.
+    wanted = min(earlier.busy_cores / max(1 - earlier.cpu_wait, _LEAST_SHARE), 1)
+    busy = round(max(earlier.busy_cores, wanted) / _LEAST_CORES) * _LEAST_CORES
     return min(max(busy, _LEAST_CORES), cores)
 
 
