@@ -65,6 +65,11 @@ async def test_a_run_shows_its_parts_commands_against_their_last_time_in_the_rep
     for label, seconds in (("at the base", 33), ("with the base's code", 2)):
         async with slow(progress, "root", label=label) as shown:
             shown.ended(seconds)
+    await store.write(
+        lambda tx: tx.db.execute(update(schema.runs).filter_by(key="task").values(strangers=True))
+    )
+    async with slow(progress, "task") as shown:
+        shown.ended(999)
     assert await commands(store) == []
 
     async with (
