@@ -5,6 +5,7 @@ import posixpath
 import shlex
 import time
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from loopwright.activities.agent.instructions import changed_paths, give, given_in
 from loopwright.activities.agent.models import ModelActivities
@@ -15,11 +16,13 @@ from loopwright.activities.verify.screenshots import capture
 from loopwright.adapters.browser.images import PreparedImage, keep_parts
 from loopwright.adapters.browser.screenshots import Screenshotter
 from loopwright.adapters.git.worktrees import Worktrees
+from loopwright.adapters.host.extras import require_mcp
 from loopwright.adapters.llm.connectors import Connectors
 from loopwright.adapters.store.database import Store, Tx
 from loopwright.domain.agent import tools
 from loopwright.domain.agent.roles import ROLES
 from loopwright.domain.agent.schema import USE_TOOL, Delegation, ToolCall, ToolResult
+from loopwright.domain.agent.task import call_after
 from loopwright.domain.common.errors import LoopwrightError, Unavailable
 from loopwright.domain.common.text import clip, digest, one_line
 from loopwright.domain.llm.images import picture_blocks
@@ -30,11 +33,14 @@ from loopwright.domain.verify.guard.files import protected
 from loopwright.domain.verify.scenes import Scene
 from loopwright.domain.workspace.changes import renormalises
 from loopwright.domain.workspace.environment import Workspace
-from loopwright.domain.workspace.installs import InstallRequest
+from loopwright.domain.workspace.install_requests import InstallRequest
 from loopwright.domain.workspace.named_paths import in_repository, paths_named
 from loopwright.features.memory.schema.distill import ReadSkill, Remember, SearchMemory
 from loopwright.prompts import render
 from loopwright.telemetry import genai
+
+REPORT_SECONDS = 1.0
+"""Calls share an activity for this long. A slower one has its own, and so its own line in Temporal's UI."""
 
 
 @dataclass(frozen=True)
@@ -66,11 +72,33 @@ class ToolActivities:
 
     @implements(USE_TOOL)
     async def use_tool(self, call: ToolCall) -> ToolResult:
-        spec = await self._store.spec(call.workspace.run)
+        """Carry out the call, and begin each that is sure to follow, so that none waits for Temporal.
+
+        One that is unfinished when it is time to report goes on, and the next activity joins it.
+        """
+        due, scope = time.monotonic() + REPORT_SECONDS, call.workspace.key
+        first = await self._effects.step(call.key, scope, partial(self._step, call))
+        assert first
+        if not call.then:  # If the turn was taken ahead all the same, it is stored for when it is asked for.
+            return first.model_copy(update={"reply": None})
+        results = [first]
+        while following := call_after(call, results[-1], results[:-1]):
+            call, seconds = following, max(due - time.monotonic(), 0)
+            if not (result := await self._effects.step(call.key, scope, partial(self._step, call), seconds)):
+                break
+            results.append(result)
+        return first.model_copy(update={"later": results[1:]})
+
+    async def _step(self, call: ToolCall) -> ToolResult:
+        spec, used = await self._store.spec(call.workspace.run), ""
+        # This comes before the claim, after which a connector's call would count as interrupted.
+        require_mcp(spec.options.connectors, under_way=True)
 
         async def job(interrupted: bool) -> Recorder[ToolResult]:
+            nonlocal used
             reply = await self._store.transcript_entry(call.position)
             block = tool_calls(reply.content)[call.index]
+            used = block["name"]
             offered = block["name"] in (*ROLES[call.role].tools, *(tool.name for tool in spec.mcp_tools))
             with genai.execute_tool(call, block, offered) as span:
                 try:
@@ -87,7 +115,13 @@ class ToolActivities:
 
         result = await self._effects.once(call.key, call.workspace.key, ToolResult, job)
         if call.then and result.is_plain:
-            result.reply = await self._models.take(call.then)
+            async with contextlib.AsyncExitStack() as beside:
+                if used == "bash":  # One command is mostly followed by another.
+                    limit = spec.options.command_timeout
+                    await beside.enter_async_context(
+                        self._worktrees.standing_by(spec.site, call.workspace, limit)
+                    )
+                result.reply = await self._models.take(call.then)
         return result
 
     async def _touched(self, spec: Spec, call: ToolCall, block: Block) -> set[str]:

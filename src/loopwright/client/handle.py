@@ -9,10 +9,8 @@ import time
 from collections.abc import AsyncIterator, Mapping
 from typing import Any, Literal
 
-from loopwright.adapters.browser.images import screenshot_files
 from loopwright.adapters.host.kinds import run_kind
 from loopwright.adapters.store.fates import chain_of
-from loopwright.client.results import discard, edits
 from loopwright.client.session import POLL, Session, make_request, no_run_of_firing
 from loopwright.domain.commits.records import Iteration
 from loopwright.domain.common.base import parse
@@ -24,10 +22,9 @@ from loopwright.domain.runs.requests import GoalRequest, VerifyRequest
 from loopwright.domain.runs.revisions import FIXED, inherited_fields
 from loopwright.domain.runs.spec import Spec
 from loopwright.domain.runs.status import RunStatus, how_to_continue
-from loopwright.features.backlog.schema.workflow import read_task
 
 _PROBE_SECONDS = 2.0
-_SLOWEST_POLL = 0.5
+_FASTEST_POLL, _SLOWEST_POLL = 0.02, 0.5
 _ENDS_WITHIN = 120.0
 _STORE_BACK_WITHIN = 120.0
 _LONGEST_DIFF = 20_000
@@ -62,9 +59,11 @@ class RunHandle:
             await self._session.temporal.up()
             status = await self.status()
         yield status
-        probed, reading, pause = time.monotonic(), 0.0, POLL
+        probed = first_read = time.monotonic()
+        reading, pause = 0.0, POLL
         while not status.ended:
-            await asyncio.sleep(max(pause, 4 * reading))  # A large tree of runs is slow to read.
+            # A large tree of runs is slow to read.
+            await self._rest(max(pause, 4 * reading), watched=time.monotonic() - first_read)
             if probe := time.monotonic() - probed > _PROBE_SECONDS:
                 await self._session.keep_alive()
                 probed = time.monotonic()
@@ -107,6 +106,8 @@ class RunHandle:
 
     async def edits(self) -> bytes:
         """Return the owner's changes to a result whose fate is `edited`, as a patch, or else nothing."""
+        from loopwright.client.results import edits
+
         return await edits(self._session, self._key)
 
     async def pause(self) -> RunStatus:
@@ -158,6 +159,8 @@ class RunHandle:
 
     async def add_task(self, task: str | Mapping[str, Any]) -> RunStatus:
         """Add a task to a live backlog, as `Client.backlog` takes one. None is added twice."""
+        from loopwright.features.backlog.schema.workflow import read_task
+
         if (status := await self.status()).kind != "backlog":
             raise LoopwrightError(f"{self.id} is not a backlog, so it takes no tasks. Start a goal.")
         if status.ended:
@@ -249,6 +252,8 @@ class RunHandle:
         Raises:
             LoopwrightError: The reason is empty, the run is live or merged, or its branch cannot be removed.
         """
+        from loopwright.client.results import discard
+
         return await discard(self._session, self._key, reason)
 
     async def receipt(self) -> Receipt:
@@ -258,6 +263,8 @@ class RunHandle:
 
     async def screenshots(self) -> dict[str, bytes]:
         """Return the last verification's images, by file name."""
+        from loopwright.adapters.browser.images import screenshot_files
+
         criteria = (await self.status()).criteria
         return await self._session.store.read(screenshot_files, criteria)
 
@@ -308,6 +315,16 @@ class RunHandle:
                 self._diffs[request.id] = clip(await self._diff(status, request.commit), _LONGEST_DIFF)
             request.diff = self._diffs[request.id]
         return status
+
+    async def _rest(self, seconds: float, watched: float) -> None:
+        """Sleep, but wake at the run's ending. Seeing that adds about a fiftieth to the time `watched`."""
+        step, until = max(watched / 50, _FASTEST_POLL), time.monotonic() + seconds
+        while time.monotonic() + step < until:
+            await asyncio.sleep(step)
+            with contextlib.suppress(LoopwrightError):  # The store is away, or a firing has no run yet.
+                if await self._session.store.has_ended(self._key):
+                    return
+        await asyncio.sleep(until - time.monotonic())
 
     async def _is_surely_live(self) -> bool:
         """This reads one column, where a status takes dozens of queries."""

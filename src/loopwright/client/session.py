@@ -1,4 +1,7 @@
-"""One home's store and stack, which a client shares with its handles."""
+"""One home's store and stack, which a client shares with its handles.
+
+Every command imports this, so what only starts a run or reads its commits is imported on demand.
+"""
 
 import asyncio
 import contextlib
@@ -6,14 +9,12 @@ import secrets
 import time
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
+from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.host.disk import disk_guard
 from loopwright.adapters.host.fates import refresh_fates
-from loopwright.adapters.host.machine import Host
-from loopwright.adapters.host.models import models_called
 from loopwright.adapters.host.repositories import repos_meant
 from loopwright.adapters.stack.cluster import stack_for
 from loopwright.adapters.store.database import Store
@@ -32,10 +33,15 @@ from loopwright.features.following.service import FollowedPullRequests
 from loopwright.features.routines.schema.firings import Firing
 from loopwright.settings import Settings, load_settings
 
+if TYPE_CHECKING:
+    from loopwright.adapters.git.mirror import Mirrors
+    from loopwright.adapters.host.machine import Host
+
 Q = TypeVar("Q", bound=RunInput)
 
 POLL = 0.1
 _FIRING_OPENS_WITHIN = 3.0
+_USUALLY_BEGINS_WITHIN = 0.5
 _NO_ANSWER = "Temporal does not answer, so the run gets no further. Try `loopwright doctor`."
 _SAVED_WITHIN = timedelta(seconds=20)
 
@@ -55,9 +61,20 @@ class Session:
         self.settings, self.progress = settings, progress
         self.stack = stack_for(settings)
         self.store = Store(settings.home, settings.database_url)
-        self.mirrors = Mirrors(settings.home)
         self.temporal = Temporal(settings, self.stack, progress)
         self.followed = FollowedPullRequests(self.store, self.temporal)
+
+    @cached_property
+    def mirrors(self) -> "Mirrors":
+        from loopwright.adapters.git.mirror import Mirrors
+
+        return Mirrors(self.settings.home)
+
+    @cached_property
+    def _host(self) -> "Host":
+        from loopwright.adapters.host.machine import Host
+
+        return Host(self.settings)
 
     async def start(self, run_id: str | None, request: AnyRequest) -> tuple[str, str]:
         """Return the run's id and key, once the worker has recorded it."""
@@ -65,7 +82,7 @@ class Session:
         run_id = check_id(f"{words}-{secrets.token_hex(3)}" if run_id is None else run_id)
         if not (self.stack.is_embedded or self.stack.find()):
             raise LoopwrightError(self.stack.absence)
-        spec = await asyncio.to_thread(Host(self.settings).prepare, request, self.progress)
+        spec = await asyncio.to_thread(self._host.prepare, request, self.progress)
         if await self.store.is_outdated() and self.stack.is_embedded and self.stack.find():
             # This replaces an older worker, and the new one migrates the store.
             await asyncio.to_thread(self.stack.up, self.progress)
@@ -82,6 +99,7 @@ class Session:
             self._require_keys(spec)
         with await self.admit() if request.needs_a_model else contextlib.nullcontext():
             execution = await self.temporal.start(request.workflow, run_id, request, one_line(request.goal))
+            await self._give_it_a_moment(run_key(execution))
             key = await self._recorded(run_id, execution)
             # Stop waiting at an outage too, which the run's status then names.
             deadline, log = time.monotonic() + ANSWERS_WITHIN, ProgressLog(run_id)
@@ -184,6 +202,14 @@ class Session:
         if not self.stack.find():
             await asyncio.to_thread(self.stack.revive, self.progress)
 
+    async def _give_it_a_moment(self, key: str) -> None:
+        """Most runs begin at once. Asking Temporal why one has not would only slow it."""
+        deadline = time.monotonic() + _USUALLY_BEGINS_WITHIN
+        while time.monotonic() < deadline:
+            if await self.store.exists() and await self.store.has_begun(key):
+                return
+            await asyncio.sleep(POLL / 2)
+
     async def _recorded(self, run_id: str, execution: str) -> str:
         """Wait until a worker has recorded this workflow, and return its key. Raise if none will."""
         key, deadline = run_key(execution), time.monotonic() + ANSWERS_WITHIN
@@ -219,5 +245,7 @@ class Session:
         self.settings.provider, self.settings.api_key_command = now.provider, now.api_key_command
 
     def _require_keys(self, spec: Spec) -> None:
+        from loopwright.adapters.host.models import models_called
+
         self._reload_credentials()
         self.stack.require_keys(models_called(spec))
