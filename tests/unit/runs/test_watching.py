@@ -1,4 +1,3 @@
-import asyncio
 from types import SimpleNamespace
 from unittest.mock import AsyncMock
 
@@ -12,7 +11,7 @@ async def test_a_quiet_run_is_polled_less_often_until_it_changes(monkeypatch):
     quiet, changed, ended = RunStatus(id="id"), RunStatus(id="id", step="make"), ENDED
     session, sleep = AsyncMock(), AsyncMock()
     session.status.side_effect = [*[quiet] * 20, changed, ended]
-    monkeypatch.setattr(asyncio, "sleep", sleep)
+    monkeypatch.setattr(RunHandle, "_rest", sleep)
     monkeypatch.setattr("loopwright.client.handle.time", SimpleNamespace(monotonic=lambda: 0))
 
     assert [status async for status in RunHandle(session, "id", "key").watch()] == [quiet, changed, ended]
@@ -26,7 +25,7 @@ async def test_a_running_command_does_not_quicken_the_polling(monkeypatch):
     seen = [RunStatus(id="id", commands=[RunningCommand(command="make", seconds=n)]) for n in range(20)]
     session, sleep = AsyncMock(), AsyncMock()
     session.status.side_effect = [seen[0], *seen, ENDED]
-    monkeypatch.setattr(asyncio, "sleep", sleep)
+    monkeypatch.setattr(RunHandle, "_rest", sleep)
     monkeypatch.setattr("loopwright.client.handle.time", SimpleNamespace(monotonic=lambda: 0))
 
     assert [status async for status in RunHandle(session, "id", "key").watch()] == [*seen, ENDED]
