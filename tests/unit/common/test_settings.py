@@ -1,6 +1,7 @@
 import pytest
 
 from loopwright import LoopwrightError
+from loopwright import settings as settings_module
 from loopwright.settings import load_settings
 
 
@@ -103,3 +104,13 @@ def test_users_add_models_and_correct_prices(write):
         9,
         0.5,
     )
+
+
+def test_each_variable_reads_as_the_library_for_lists_and_tables_would_read_it(monkeypatch):
+    for name, field in settings_module.Settings.model_fields.items():
+        if not settings_module._has_parts(field.annotation):
+            monkeypatch.setenv(f"LOOPWRIGHT_{name.upper()}", "[1]")
+    plain = settings_module._read_environment()
+    assert plain["budget"] == "[1]" and "checks" not in plain
+    monkeypatch.setenv("LOOPWRIGHT_CHECKS", '["true"]')
+    assert settings_module._read_environment() == plain | {"checks": ["true"]}
