@@ -11,17 +11,9 @@ from loopwright.testing import bash
 FOR_THE_WORKER = {"anthropic", "alembic", "jinja2", "kingfisher_sdk", "mcp", "pydantic_monty", "rattler"}
 FOR_OTHER_COMMANDS = {
     *("httpx2", "markdown_it", "pydantic_settings", "sqlalchemy.dialects.postgresql", "starlette"),
-    *(
-        f"loopwright.features.{name}"
-        for name in ("backlog.service", "evals.logic", "memory.io", "triage.kind")
-    ),
+    *(f"loopwright.features.{name}" for name in ("backlog.io", "evals.logic", "memory.io", "triage.logic")),
 }
-FOR_STARTING = {
-    "temporalio",
-    "ruamel",
-    "loopwright.adapters.sandbox",
-    "loopwright.domain.verify.rubrics.reading",
-}
+FOR_STARTING = {"temporalio", "ruamel", "loopwright.adapters.sandbox", "loopwright.domain.verify.rubrics"}
 FOR_COMMITS = {"filelock", "pathspec", "loopwright.adapters.git.mirror"}
 
 
