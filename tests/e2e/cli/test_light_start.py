@@ -39,7 +39,9 @@ async def test_each_command_loads_only_what_it_uses(world):
 async def test_the_http_api_says_what_the_sdk_would_or_nothing(world, temporal_cli):
     world.script(maker=bash("sleep 600"))
     stack, client = world.stack.find(), await world.temporal()
-    ended, killed, reset = [await world.start(id=name) for name in ("plain-é", "killed", "was-reset")]
+    ended = await world.start(id="plain-é")
+    # No worker serves these, so the one that is reset stays running.
+    killed, reset = [await client.start_workflow("Idle", id=name, task_queue="idle") for name in ("a", "b")]
 
     def plain(run_id, first=None):
         return describe_plain(stack.ui, stack.namespace, run_id, first)
@@ -50,6 +52,7 @@ async def test_the_http_api_says_what_the_sdk_would_or_nothing(world, temporal_c
     await client.get_workflow_handle(ended.id).result()
     assert plain(ended.id) == await describe(client, ended.id) != live
 
-    await client.get_workflow_handle(killed.id).terminate()
+    await killed.terminate()
     world.temporal_cli(temporal_cli, "reset", "-w", reset.id, "--type", "FirstWorkflowTask", "--reason", "x")
     assert [plain(reset.id), plain(killed.id), plain("unheard-of"), plain(ended.id, "another")] == [None] * 4
+    await client.get_workflow_handle(reset.id).terminate()

@@ -6,6 +6,7 @@ Every status is read through this, so what only prepares a run is imported on de
 from __future__ import annotations
 
 import shlex
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import chain
@@ -192,7 +193,9 @@ def written_criteria(request: RunInput, rubric: Rubric) -> list[Criterion]:
 def run_kind(name: str) -> RunKind[Any]:
     """Return the kind that a request's or a status's `kind` names. Raise KeyError for an unknown one."""
     features = (module.KIND for module in feature_modules("loopwright.features.{}.kind"))
-    for kind in chain([GoalKind(), VerifyKind(), AgentKind()], features):  # A goal imports no feature.
+    core: list[RunKind[Any]] = [GoalKind(), VerifyKind(), AgentKind()]
+    kinds: Iterable[RunKind[Any]] = chain(core, features)
+    for kind in kinds:  # A goal imports no feature.
         if kind.request_type.model_fields["kind"].default == name:
             return kind
     raise KeyError(name)

@@ -92,7 +92,8 @@ def _value(lines: list[str], prose: bool) -> Any:
 
 
 def _yaml(text: str) -> Any:
-    from ruamel.yaml import YAML, YAMLError  # Every command imports this module, and few need this.
+    from ruamel.yaml import YAML  # Every command imports this module, and few need this.
+    from ruamel.yaml.error import YAMLError
 
     try:
         # The base loader builds only strings, lists and dicts, whatever tags the text has.
