@@ -53,6 +53,8 @@ async def test_the_http_api_says_what_the_sdk_would_or_nothing(world, temporal_c
     assert plain(ended.id) == await describe(client, ended.id) != live
 
     await killed.terminate()
-    world.temporal_cli(temporal_cli, "reset", "-w", reset.id, "--type", "FirstWorkflowTask", "--reason", "x")
+    await reset.signal("any")  # A reset needs an event after the first task's.
+    flags = ("-w", reset.id, "--type", "FirstWorkflowTask", "--reason", "again")
+    world.temporal_cli(temporal_cli, "reset", *flags).check_returncode()
     assert [plain(reset.id), plain(killed.id), plain("unheard-of"), plain(ended.id, "another")] == [None] * 4
     await client.get_workflow_handle(reset.id).terminate()
