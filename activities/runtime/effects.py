@@ -104,7 +104,7 @@ class Effects:
 
 
 async def _wait_for(task: asyncio.Task[Any], seconds: float | None = None) -> bool:
-    """Tell whether the task is done in time. A cancel that was asked for ends it, and a lost attempt does not."""
+    """Tell whether the task is done in time. A requested cancel ends it, and a lost attempt does not."""
     try:
         await asyncio.wait([task], timeout=seconds)
     except asyncio.CancelledError:

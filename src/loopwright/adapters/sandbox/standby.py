@@ -100,11 +100,11 @@ class Standbys:
 
 def _inodes(launch: LaunchConfig) -> list[tuple[int, int] | None]:
     """Identify what is mounted and where, since a mount does not follow a file that is replaced."""
-    mount_points = (launch.folders.tree / path for path in launch.folders.dependency_paths)
+    mount_points = (str(launch.folders.tree / path) for path in launch.folders.dependency_paths)
     return [_inode(path) for path in (*filter(os.path.isabs, launch.wrapper), *mount_points)]
 
 
-def _inode(path: str | os.PathLike[str]) -> tuple[int, int] | None:
+def _inode(path: str) -> tuple[int, int] | None:
     try:
         found = os.stat(path)  # noqa: PTH116
     except OSError:
