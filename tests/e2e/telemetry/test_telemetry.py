@@ -18,7 +18,7 @@ from webhooks import gateway
 
 from loopwright.client.home import Home
 from loopwright.telemetry.config import CONTENT_VARIABLE
-from loopwright.testing import Fault, bash, by_turn, call, say, steps, verdict
+from loopwright.testing import Fault, bash, by_turn, call, calls, say, steps, verdict
 
 TRACE, SPAN = "0af7651916cd43dd8448eb211c80319c", "b7ad6b7169203331"
 TOKEN = "collector-key-of-the-tests"
@@ -133,13 +133,14 @@ async def test_a_goal_is_one_trace_with_its_metrics_and_log_and_none_of_its_text
 
 
 async def test_a_killed_worker_and_continuing_as_new_repeat_no_span(traced, collector):
-    release, echoes = threading.Event(), [bash(f"echo {n}") for n in range(4)]
+    # A reply's second call always has its own activity, however quick it is, so the history grows.
+    release, echoes = threading.Event(), [calls(bash(f"echo {n}"), bash(f"echo {n}.5")) for n in range(2)]
     traced.script(maker=by_turn(*echoes, replace(FIX, stall=release), "Done."))
     with TracerProvider().get_tracer("app").start_as_current_span("request") as own:
         run = await traced.start(id="killed", learn=False, history_events=20)
     trace = f"{own.context.trace_id:032x}"
     await until(lambda: sum(span.trace == trace for span in named(collector.spans, "execute_tool")) == 4)
-    await until(lambda: len(traced.requests("maker")) == 5)
+    await until(lambda: len(traced.requests("maker")) == 3)
     psutil.Process(traced.stack.find().worker_pid).kill()
     await until(lambda: not traced.stack.worker.alive())
     release.set()
@@ -151,7 +152,7 @@ async def test_a_killed_worker_and_continuing_as_new_repeat_no_span(traced, coll
     (maker,) = named(spans, "invoke_agent maker")
     below = [span for span in spans if span.parent == maker.id]
     assert len(makers) > 1 and maker.start < min(span.start for span in below)
-    assert Counter(span.name.split()[0] for span in below) == {"chat": 6, "execute_tool": 5}
+    assert Counter(span.name.split()[0] for span in below) == {"chat": 4, "execute_tool": 5}
 
 
 async def test_a_retried_activity_attaches_to_its_job_and_makes_no_second_span(traced, collector):
