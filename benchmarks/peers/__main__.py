@@ -9,7 +9,7 @@ import time
 from importlib.metadata import version
 
 from benchmarks import inbox
-from benchmarks.peers import commands, crowd, turns
+from benchmarks.peers import commands, crowd, fleet, turns
 from benchmarks.peers.contenders import MINI, PYDANTIC_AI
 from benchmarks.peers.install import PINS, install
 from benchmarks.peers.processes import stand_in
@@ -24,6 +24,7 @@ PARTS = {
     "cli": commands.cli,
     "stored": commands.stored,
     "inbox": inbox.inbox,
+    "fleet": fleet.fleet,
     "crowd": crowd.crowd,  # last, since the disk is busy for a while afterwards
 }
 PEERS = {"turns": (PYDANTIC_AI, MINI), "crowd": (PYDANTIC_AI,)}
@@ -34,6 +35,8 @@ SIZES = {  # the least, the default, and what it counts
     "command_repeats": (1, 9, "cli, stored, inbox: runs of each command"),
     "stored": (commands.FEW + 1, 10_000, "stored, inbox: runs in the larger store"),
     "digested": (commands.FEW + 1, 3_000, "inbox: runs in the larger store, for the digest"),
+    "fleet_runs": (8, 64, "fleet: the most goals at once, of 1, 8 and 64"),
+    "fleet_turns": (3, 30, "fleet: turns in each goal"),
     "goals": (1, 50, "crowd: tasks at once"),
     "crowd_turns": (crowd.WARM_UP_TURNS, 100, "crowd: turns in each task"),
     "crowd_repeats": (1, 1, "crowd: runs of each harness"),

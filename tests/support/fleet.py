@@ -33,17 +33,19 @@ def postgres_programs():
 class PostgresServer:
     """It listens on a socket in its own folder only."""
 
-    def __init__(self, programs, folder):
-        self._programs, self._folder = programs, folder
+    def __init__(self, programs, folder, syncs):
+        self._programs, self._folder, self._syncs = programs, folder, syncs
         self._user = "nobody" if os.geteuid() == 0 else None  # PostgreSQL will not run as root
         if self._user:
             shutil.chown(folder, self._user)
         self._run("initdb", "-U", "postgres", "-E", "UTF8", "-A", "trust", "--no-sync")
 
     def start(self):
-        self._run(
-            "pg_ctl", "start", "-l", f"{self._folder}/log", "-o", f"-k {self._folder} -h '' -c fsync=off"
-        )
+        options = f"-k {self._folder} -h '' -c fsync={self._syncs}"
+        self._run("pg_ctl", "start", "-l", f"{self._folder}/log", "-o", options)
+
+    def pid(self):
+        return int(Path(self._folder, "data/postmaster.pid").read_text().split()[0])
 
     def stop(self):
         self._run("pg_ctl", "stop", "-m", "immediate")
@@ -62,9 +64,9 @@ class PostgresServer:
 
 
 @contextlib.contextmanager
-def postgres_server(programs):
+def postgres_server(programs, syncs=False):
     with tempfile.TemporaryDirectory(prefix="loopwright-pg-") as folder:
-        server = PostgresServer(programs, folder)
+        server = PostgresServer(programs, folder, syncs)
         server.start()
         try:
             yield server
