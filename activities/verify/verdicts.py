@@ -15,13 +15,12 @@ from loopwright.adapters.git.secrets import secrets_in_commits
 from loopwright.adapters.git.setups import granted
 from loopwright.adapters.store.database import Store, Tx
 from loopwright.domain.agent.schema import Conversation
-from loopwright.domain.agent.tools import EDITOR
 from loopwright.domain.common.base import Ref
+from loopwright.domain.common.names import EDITOR
 from loopwright.domain.llm.transcripts import Preamble, tools_used
 from loopwright.domain.runs.requests import VerifyRequest
 from loopwright.domain.runs.spec import Spec
 from loopwright.domain.verify import schema
-from loopwright.domain.verify.checks import CheckRound
 from loopwright.domain.verify.criteria import up_to
 from loopwright.domain.verify.guard.change import Change
 from loopwright.domain.verify.guard.files import protected
@@ -32,7 +31,9 @@ from loopwright.domain.verify.guard.review import GuardReview
 from loopwright.domain.verify.guard.tampering import CheckComparison, CheckObservation
 from loopwright.domain.verify.proof.constants import copied_constants
 from loopwright.domain.verify.proof.review import ProofReview
-from loopwright.domain.verify.proof.sameness import ignoring_comments, mentions_spacing
+from loopwright.domain.verify.proof.sameness import ignoring_comments
+from loopwright.domain.verify.proof.spacing import mentions_spacing
+from loopwright.domain.verify.reruns import CheckRound
 from loopwright.domain.verify.scenes import CaptureResult
 from loopwright.domain.verify.verdicts import (
     EarlierRounds,
@@ -41,6 +42,7 @@ from loopwright.domain.verify.verdicts import (
     after_checks,
     after_judgement,
     combined,
+    with_judgement,
 )
 from loopwright.domain.workspace.declaring import undeclared
 from loopwright.domain.workspace.installs import GrantedPackage
@@ -68,6 +70,8 @@ class VerdictActivities:
         spec = await self._store.spec(request.run)
         review = functools.partial(_review, spec, request, await self._store.read(_findings, spec, request))
         verification = await self._mirrors.compare(spec.site.mirror, spec.base, request.commit, review)
+        if request.judged:
+            verification = with_judgement(verification, await self._store.load(request.judged, Verification))
         return await self._store.write(_store_verdict, verification)
 
     @implements(schema.WEIGH_JUDGEMENT)

@@ -13,6 +13,7 @@ from loopwright.adapters.git.command import Git
 from loopwright.adapters.git.landing import unmerged_tip
 from loopwright.adapters.git.remotes import Remote, destination
 from loopwright.adapters.host.checks import choose_checks
+from loopwright.adapters.host.extras import require_mcp
 from loopwright.adapters.host.files import read_text
 from loopwright.adapters.host.kinds import run_kind
 from loopwright.adapters.host.makers import check_maker
@@ -38,7 +39,7 @@ from loopwright.settings import Settings, load_settings
 
 class Host:
     def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+        self._settings, self._sandboxes = settings, sandboxes(settings)
 
     @cached_property
     def queue(self) -> str:
@@ -75,12 +76,13 @@ class Host:
         settings = load_settings(**overrides) if request.fired else load_settings(root, url, **overrides)
         if self._settings.provider == "bedrock" and WEB_SEARCH in settings.connectors:
             raise LoopwrightError("Bedrock has no web search. Leave out the connector `web_search`.")
+        require_mcp(settings.connectors)
         request.folder = checkout.folder if request.folder is None else request.folder
         rubric, notice = rubric_of(request, root), ""
         if request.checks or kind.takes_evident_checks(request, rubric):
             settings.checks, notice = choose_checks(request.checks, settings, root, request.folder, start)
         fields = _spec_fields(request, root, settings, rubric, base if request.fired else None)
-        sandboxes(self._settings)[settings.sandbox].probe(progress)
+        self._sandboxes[settings.sandbox].probe(progress)
         toolchain = request.toolchain or capture_toolchain()
         protect = [*settings.protect, *with_folder(request.protect, request.folder)]
         protect = [as_pattern(each, checkout.root) for each in dict.fromkeys(protect)]
