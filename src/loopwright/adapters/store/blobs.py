@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel
 from sqlalchemy import bindparam, select
 
-from loopwright.adapters.store.locks import Lock
+from loopwright.adapters.store.locks import Lock, follower_lock
 from loopwright.adapters.store.schema import Rows, blobs, results, upsert
 from loopwright.domain.common.base import Ref
 from loopwright.domain.common.errors import LoopwrightError
@@ -67,15 +67,19 @@ class Blobs(Rows):
         return {}
 
 
+def shared_lock(key: str, content: StoredResult) -> Lock | None:
+    """A follower is kept under a key of its own, since it outlives its run."""
+    return follower_lock(key) if isinstance(content, Follower) else None
+
+
 class Results(Rows):
     """Keeps each of a run's results, such as a trial, in its own row, so that a partial run can report."""
 
     def put(self, run: str, content: StoredResult, name: str = "", lock: Lock | None = None) -> None:
         """Give the `lock` that covers the row if `run` is no run's key, but a name that runs share."""
-        if isinstance(content, Follower | UnsavedWork):
-            # A follower's standing is another tree's. Workers find unsaved work by position, so no later
-            # position may be committed before its own.
-            self._locks.alone()
+        if isinstance(content, UnsavedWork):
+            self._locks.alone()  # Workers find these by position, so no later one may be committed first.
+        lock = lock or shared_lock(run, content)
         sql = self._locks.under(lock) if lock else self._locks.in_tree(run)
         sql.send(_PUT_RESULT, run=run, kind=content.stored_kind, name=name, content=content.model_dump_json())
         if isinstance(content, Follower):

@@ -12,7 +12,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 from sqlalchemy import Connection
 from sqlalchemy.exc import SQLAlchemyError
 
-from loopwright.adapters.store.blobs import Blobs, Results
+from loopwright.adapters.store.blobs import Blobs, Results, shared_lock
 from loopwright.adapters.store.controls import Controls
 from loopwright.adapters.store.effects import EffectRows, Journal
 from loopwright.adapters.store.evidence import EvidenceRows
@@ -37,6 +37,7 @@ from loopwright.adapters.store.statements import Queries, Statements
 from loopwright.adapters.store.transactions import Transactions, Work, read_revision
 from loopwright.adapters.store.transcripts import Transcripts
 from loopwright.domain.common.errors import LoopwrightError, Unavailable
+from loopwright.domain.common.names import StoredResult
 from loopwright.domain.runs.context import run_key
 from loopwright.domain.runs.spec import Spec
 
@@ -152,7 +153,6 @@ class Store:
     data = _looks(Blobs.bytes)
     load = _looks(Blobs.load)
     put = _writes_under(lambda *_: None, Blobs.put)
-    put_result = _writes_in(Results.put)
     result = _looks(Results.one)
     results = _looks(Results.all)
 
@@ -243,6 +243,12 @@ class Store:
         return await self._write(
             lambda tx: work(tx, *args, **kwargs), lambda locks: lock and locks.take(lock), lock
         )
+
+    async def put_result(self, run: str, content: StoredResult, name: str = "") -> None:
+        if lock := shared_lock(run, content):
+            await self.write_under(lock, lambda tx: tx.results.put(run, content, name))
+        else:
+            await self.write_in(run, lambda tx: tx.results.put(run, content, name))
 
     def fence(self) -> None:
         """Raise `Moved` if the current activity's run has left this host. This blocks."""

@@ -24,10 +24,11 @@ class Scope(IntEnum):
     TREE = 1
     """It covers a root run and its children: their records, budgets, transcripts and results."""
     ROUTINE = 2
-    REPOSITORY = 3
+    FOLLOWER = 3
+    REPOSITORY = 4
     """It covers what a repository's runs decide about each other: standings, revisions and claims."""
-    MEMORY = 4
-    TABLE = 5
+    MEMORY = 5
+    TABLE = 6
     """It covers a table that no other depends on."""
 
 
@@ -42,6 +43,10 @@ def tree_lock(root: str) -> Lock:
 
 def routine_lock(name: str) -> Lock:
     return Lock(Scope.ROUTINE, name)
+
+
+def follower_lock(key: str) -> Lock:
+    return Lock(Scope.FOLLOWER, key)
 
 
 def repository_lock(repo: str) -> Lock:

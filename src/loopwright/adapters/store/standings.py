@@ -107,6 +107,7 @@ class Standings(Rows):
         records = self._tx.records
         key = (follower.run and records.find(follower.run)) or follower.root
         if records.exists(key):
+            self.lock(self._row(key), has_ended=True)  # It may be ending now, unaware of this follower.
             self.renew(records.newest_revision(key))
 
     def _name_task(self, key: str, spec: Spec) -> str:

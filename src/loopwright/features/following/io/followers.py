@@ -11,6 +11,7 @@ from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
 from loopwright.adapters.store.database import Store, Tx
+from loopwright.adapters.store.locks import follower_lock
 from loopwright.domain.common.errors import Unavailable
 from loopwright.domain.common.markdown import workflow_summary
 from loopwright.domain.runs.context import TASK_TIMEOUT
@@ -43,7 +44,9 @@ class Followers:
     async def follow(self, key: str, spec: Spec, run: RunStatus, post: Post, begins: bool = True) -> None:
         """Wake the pull request's follower. With `begins`, make one if it has none."""
         new = _follower(key, spec, run, post) if begins else None
-        follower = await self._store.write(_stored, follower_key(post), new)
+        follower = await self._store.write_under(
+            follower_lock(follower_key(post)), _stored, follower_key(post), new
+        )
         if follower and follower.status.is_live:
             await self.start(follower)
 
