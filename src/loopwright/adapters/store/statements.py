@@ -100,14 +100,26 @@ class Statements(Queries):
 
 
 class BatchedStatements(Statements):
-    """In PostgreSQL, what needs no answer travels with the next statement that does, or with the commit."""
+    """In PostgreSQL, what needs no answer travels with the next statement that does, or with the commit.
+
+    A query is not sent a second time unless the transaction has written or taken a lock since.
+    """
 
     def __init__(self, db: Connection) -> None:
         super().__init__(db)
         self._held_back: list[str] = []
+        self._answers: dict[tuple[object, ...], list[Any]] = {}
+
+    def returning(self, statement: ClauseElement, /, **values: Any) -> list[Any]:
+        self.forget_answers()
+        return super()._rows(statement, values)
 
     def send_sql(self, sql: str, values: dict[str, Any] | None = None) -> None:
+        self.forget_answers()
         self._held_back.append(sql if values is None else self._cursor.mogrify(sql, without_nuls(values)))
+
+    def forget_answers(self) -> None:
+        self._answers.clear()
 
     def lock(self, name: str) -> None:
         number = int.from_bytes(hashlib.sha256(name.encode(errors="replace")).digest()[:8], "big") >> 1
@@ -133,8 +145,13 @@ class BatchedStatements(Statements):
         return ClientCursor(connection)
 
     def _fetch(self, sql: str, values: dict[str, Any]) -> list[Any]:
-        self.send_sql(sql, values)
+        self._held_back.append(self._cursor.mogrify(sql, without_nuls(values)))
         return self._send_all()
+
+    def _rows(self, statement: ClauseElement, values: dict[str, Any]) -> list[Any]:
+        if (question := (statement, *values.items())) not in self._answers:
+            self._answers[question] = super()._rows(statement, values)
+        return list(self._answers[question])
 
     def _send_all(self) -> list[Any]:
         batch, self._held_back = ";\n".join(self._held_back), []

@@ -123,4 +123,5 @@ def _before_another_statement(db: Connection, *details: Any) -> None:
         if not sql.startswith("SELECT"):
             written = getattr(context.compiled and context.compiled.statement, "table", None)
             options["locks"].under(table_lock(getattr(written, "name", "")))
+            options["statements"].forget_answers()
         options["statements"].flush()
