@@ -46,7 +46,7 @@ class Recovery:
                 live: list[str] = []
                 with _logging_faults():
                     live = await self._store.live_runs()
-                    self._seen_open = {key: at for key, at in self._seen_open.items() if key in live}
+                    self._seen_open = {key: self._seen_open[key] for key in live if key in self._seen_open}
                     for key in live:
                         await self.notice_ending(key)
                     keys, position = await self._store.marked_unsaved(position)
