@@ -69,6 +69,7 @@ class RunHandle:
                 probed = time.monotonic()
             elif not every_change and await self._is_surely_live():
                 continue
+            probe |= not every_change  # This is likely the last status, which must be complete.
             began = time.monotonic()
             previous, status = status, await self._status_through_an_outage(status, probe)
             reading = 0 if probe else time.monotonic() - began
@@ -80,9 +81,9 @@ class RunHandle:
 
     async def result(self) -> RunStatus:
         """Wait through any pause or question, and return the final status, even of a failed run."""
-        async for _ in self._watch(every_change=False):
-            pass
-        return await self.status()
+        async for status in self._watch(every_change=False):
+            last = status
+        return last
 
     async def diff(self, *, iteration: int | None = None) -> str:
         """Return a readable diff from the base to the work so far, or of what one `iteration` changed."""

@@ -13,6 +13,7 @@ from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.git.owner import Owner
 from loopwright.adapters.git.reading import file_changes
 from loopwright.adapters.git.rewriting import Rewriter
+from loopwright.adapters.host.tasks import side_by_side
 from loopwright.adapters.store.commits import of_commits
 from loopwright.adapters.store.database import Store, Tx
 from loopwright.domain.commits import messages
@@ -73,21 +74,24 @@ class Finisher:
     async def finish(self, work: Unfinished, plan: Plan | None = None) -> Finished:
         if not (rewrite := await self.rewrite_of(work.commit)):
             rewrite = await self._rewrite(work, plan or await self.plan(work))
-        commit, spec, branch = rewrite.commit, self._spec, work.branch
-        await asyncio.to_thread(self._mirrors.share, self._repo, commit)
-        await self._summarise(work, commit)
+        stages = [s.model_copy(update={"commit": rewrite.moved.get(s.commit, s.commit)}) for s in work.stages]
+        done = Finished(commit=rewrite.commit, branch=work.branch, stages=stages)
+        await asyncio.to_thread(self._mirrors.share, self._repo, done.commit)
+        await side_by_side(self._summarise(work, done.commit), self._move_branch(work, done))
+        return done
+
+    async def _move_branch(self, work: Unfinished, done: Finished) -> None:
+        commit, spec = done.commit, self._spec
         if spec.is_round and spec.site.url and not work.is_verified:
             pass  # A URL's branch is the pull request's own, which gets only verified work.
         elif spec.publishes and (commit != spec.base or spec.adds_to):
-            branch = await self.publish(work.id, commit)
+            done.branch = await self.publish(work.id, commit)
             if spec.depth:
                 await self._warn_if_unsigned(commit)
-        elif branch:  # The drafts came to nothing.
+        elif work.branch:  # The drafts came to nothing.
             with contextlib.suppress(LoopwrightError):
-                await asyncio.to_thread(remove_branch, self._repo, branch, work.commit)
-                branch = None
-        stages = [s.model_copy(update={"commit": rewrite.moved.get(s.commit, s.commit)}) for s in work.stages]
-        return Finished(commit=commit, branch=branch, stages=stages)
+                await asyncio.to_thread(remove_branch, self._repo, work.branch, work.commit)
+                done.branch = None
 
     async def finish_beside(self, run_id: str, commit: str, name: str) -> str:
         """Finish a verified commit that the harness made alone, and return the branch that it gets."""

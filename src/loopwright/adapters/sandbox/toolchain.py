@@ -100,7 +100,7 @@ def toolchain_mounts(
     system = matches(Path("/"), _SYSTEM)
     mounts = [Mount(path, path) for path in (*system, *matches(Path("/etc"), _ETC))]
     finder = _InstallationFinder(system, home)
-    for entry in (*toolchain.path, *SYSTEM_PATH):
+    for entry in dict.fromkeys((*toolchain.path, *SYSTEM_PATH)):
         finder.add_programs(Path(entry))
     finder.add_variables(toolchain.variables)
     for folder in installations:

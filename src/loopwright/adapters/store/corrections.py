@@ -48,7 +48,7 @@ def recent_results(tx: Tx, since: float, repo: str | None = None) -> list[tuple[
     noted = select(results.c.run).where(_CORRECTIONS, results.c.name == "edits-0")
     among = [runs.c.updated >= since, runs.c.continued_by.is_(None), runs.c.key.not_in(noted)]
     found = works(tx, *among, runs.c.repo == repo, limit=_MOST_BEFORE_A_RUN) if repo else works(tx, *among)
-    fates = Fates(tx, whole=not repo)
+    fates = Fates(tx, whole=not repo, expected=[each.key for each in found])
     rows = tx.db.execute(select(results.c.run, results.c.content).filter_by(kind=Suspensions.stored_kind))
     suspended = {key for key, text in rows if Suspensions.model_validate_json(text).is_in_force}
     return [(it, fates.of(fates.work(it.key) or it).fate, it.key in suspended) for it in reversed(found)]

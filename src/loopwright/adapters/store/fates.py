@@ -36,18 +36,22 @@ if TYPE_CHECKING:
 
 _KINDS = [each.stored_kind for each in (FateRecord, Landing, PullRequestState)]
 _MOST_NEIGHBOURS = 200
+_MOST_AT_ONCE = 500  # A statement takes only so many parameters.
 
 
 class Fates:
     """Answers for single runs from the store, or with `whole` loads all results at once."""
 
-    def __init__(self, tx: Tx, whole: bool = False) -> None:
+    def __init__(self, tx: Tx, whole: bool = False, expected: Collection[str] = ()) -> None:
+        """The runs that are `expected` to be asked about are loaded together."""
         self._tx, self._whole = tx, whole
         self._works: dict[str, Work | None] = {}
         self._rows = defaultdict[str, dict[tuple[str, str], str]](dict)
         self._later: dict[str, str | None] = {}
         if whole:
             self._load(None)
+        elif 0 < len(expected) <= _MOST_AT_ONCE:
+            self._load(expected)
 
     def every(self) -> list[Work]:
         """List all results, newest first."""
@@ -56,7 +60,7 @@ class Fates:
     def work(self, key: str) -> Work | None:
         """Return the newest result of the run's chain."""
         if not self._whole and key not in self._works:
-            self._load(key)
+            self._load([key])
         return ((later := self._later.get(key)) and self.work(later)) or self._works.get(key)
 
     def newest(self) -> list[Work]:
@@ -161,13 +165,13 @@ class Fates:
         text = self._rows[key].get((FateRecord.stored_kind, name))
         return FateRecord.model_validate_json(text) if text else FateRecord()
 
-    def _load(self, key: str | None) -> None:
-        db, these = self._tx.db, [runs.c.key == key] if key else []
-        self._works |= {key: None} if key else {}
+    def _load(self, keys: Collection[str] | None) -> None:
+        db, these = self._tx.db, [runs.c.key.in_(keys)] if keys else []
+        self._works |= dict.fromkeys(keys or ())
         self._works |= {work.key: work for work in works(self._tx, *these)}
         self._later |= dict(db.execute(select(runs.c.key, runs.c.continued_by).where(*these)).all())
         rows = select(results.c.run, results.c.kind, results.c.name, results.c.content)
-        rows = rows.where(results.c.kind.in_(_KINDS), *([results.c.run == key] if key else []))
+        rows = rows.where(results.c.kind.in_(_KINDS), *([results.c.run.in_(keys)] if keys else []))
         for run, kind, name, content in db.execute(rows.order_by(results.c.position)):
             self._rows[run][kind, name] = content
 
@@ -189,7 +193,7 @@ def fill_fate(tx: Tx, key: str, status: RunStatus, fixes: list[str]) -> tuple[st
 
 def results_to_look_for(tx: Tx, keys: Collection[str] | None) -> dict[str, list[Result]]:
     """Group by repository the results behind these runs, or all results."""
-    fates, found = Fates(tx, whole=keys is None), defaultdict[str, dict[tuple[str, str], Result]](dict)
+    fates, found = Fates(tx, keys is None, keys or ()), defaultdict[str, dict[tuple[str, str], Result]](dict)
     listed = fates.to_look_for(fates.newest()) if keys is None else []
     for repo, result in (*listed, *(each for key in keys or () for each in fates.results_behind(key))):
         found[repo][result.key, result.name] = result

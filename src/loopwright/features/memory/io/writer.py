@@ -24,6 +24,8 @@ class MemoryWriter:
 
     async def write(self, run: str, job: str, edits: list[MemoryEdit], quotes_run: bool = True) -> None:
         """`quotes_run` may be False only if the edits hold nothing that the run read, wrote or printed."""
+        if not edits:
+            return
         spec = await self._store.spec(run)
         run_id = (await self._store.status(run)).id
         secrets = self.secrets(spec.site)
