@@ -148,6 +148,7 @@ class Wiring:
         specs = SpecBuilder(
             shared, memory, connectors, Revisions(shared, fetch), require_private_token, issues, corrections
         )
+        verdicts = VerdictActivities(shared)
         return [
             RunActivities(shared, specs),
             NoticeActivities(store, effects, shared.notifier),
@@ -159,9 +160,9 @@ class Wiring:
             ToolActivities(store, effects, worktrees, memory, connectors, screenshotter, models),
             OutsideMakerActivities(shared, memory, conversations, meters),
             AnswerActivities(store),
-            CheckActivities(shared),
+            CheckActivities(shared, verdicts.tally),
             ScreenshotActivities(store, effects, screenshotter),
-            VerdictActivities(store, shared.mirrors),
+            verdicts,
         ]
 
     @contextlib.asynccontextmanager

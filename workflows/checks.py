@@ -35,7 +35,8 @@ class CheckSeries:
         while self.request and (due := self.checked.due):
             self.request.reruns += await together(self._round(self.request, due, n) for n in due.numbers)
             confirmed = await _confirm(self.request)
-            self.checked = self.checked.model_copy(update={"checks": confirmed.checks, "due": confirmed.due})
+            news = {"checks": confirmed.checks, "due": confirmed.due, "released": confirmed.released}
+            self.checked = self.checked.model_copy(update=news)
 
     async def _round(
         self, request: schema.ConfirmChecksInput, due: schema.DueReruns, number: int
@@ -60,10 +61,14 @@ async def first_run(
     if not task.checks:
         yield CheckSeries(task, schema.ConfirmedChecks(checks={}))
         return
-    async with temporary_worktree(task.opened.run, f"{task.name}-{mixture}", commit) as workspace:
+    series, name = CheckSeries(task, schema.ConfirmedChecks(checks={})), f"{task.name}-{mixture}"
+    worktree = temporary_worktree(task.opened.run, name, commit, is_released=lambda: series.checked.released)
+    async with worktree as workspace:
         checking = task.checking(workspace, mixture, proved or {})
         request = schema.ConfirmChecksInput(checking=checking, checks=await _run_round(task, checking))
-        yield CheckSeries(task, await _confirm(request), request)
+        request.tally = task.tally(series.checked) if mixture == "checks" and not task.scenes else None
+        series.checked, series.request = await _confirm(request), request
+        yield series
 
 
 async def observe(task: schema.VerifyTask, checked: schema.ConfirmedChecks) -> schema.TallyInput:
@@ -85,6 +90,8 @@ async def observe(task: schema.VerifyTask, checked: schema.ConfirmedChecks) -> s
 
 
 async def guard(task: schema.VerifyTask, tally: schema.TallyInput, judged: Ref | None = None) -> Verdict:
+    if tally.checked.verdict and not judged:
+        return tally.checked.verdict
     request = tally.model_copy(update={"judged": judged})
     return await call(schema.TALLY_CHECKS, request, "guard against tampering", task.opened.run.queue)
 

@@ -1,6 +1,8 @@
 """The Goal workflow, which makes and verifies until the work passes or a limit is reached."""
 
 import asyncio
+import contextlib
+from collections.abc import Iterator
 
 from temporalio import workflow
 from temporalio.exceptions import FailureError
@@ -29,6 +31,7 @@ from loopwright.workflows.runtime.finishing import finish
 from loopwright.workflows.runtime.last_steps import learn
 from loopwright.workflows.runtime.run import RunWorkflow
 from loopwright.workflows.runtime.starting import entry_point
+from loopwright.workflows.verify import verify_commit
 
 
 @workflow.defn(name=GoalRequest.workflow, failure_exception_types=INPUT_ERRORS)
@@ -53,8 +56,7 @@ class GoalWorkflow(RunWorkflow):
         ending = await self.supervise(work)
         if ending is None:
             workflow.continue_as_new(GoalContinuation(state=self.state, progress=self._progress))
-        await self._clean_up()
-        await finish(self, ending)
+        await self._wrap_up(ending)
         await learn(self, ending)
         return await self.close(ending)
 
@@ -90,7 +92,7 @@ class GoalWorkflow(RunWorkflow):
         is_untouched = context.start.commit == context.run.base and not context.submission
         judge = bool(context.checks) and is_untouched and not context.needs_a_maker
         task = VerifyTask.of_base(context, judge, self._progress.conversation.model)
-        verdict = await self._ask_verify(task)
+        verdict = await (verify_commit(task) if context.joins_steps else self._ask_verify(task))
         self.take_baseline(self._take(verdict) if judge else verdict)
         if verdict.reruns_due:
             self._base_reruns = asyncio.create_task(self._rerun_base(task, verdict))
@@ -242,16 +244,31 @@ class GoalWorkflow(RunWorkflow):
         progress.unsaved = False
         self.set_result(progress.work.commit, progress.work.branch)
 
-    async def _clean_up(self) -> None:
-        """Put any unsaved work on the branch, and only then remove the worktree."""
+    async def _wrap_up(self, ending: Ending) -> None:
+        """Put any unsaved work on the branch. Only then remove the worktree, and finish the commit."""
         if self._base_reruns:
             self._base_reruns.cancel()
             await asyncio.gather(self._base_reruns, return_exceptions=True)
         workspace = self._workspace
-        try:
+        with self._keeping_on_failure(workspace):
             if self._progress.unsaved:
                 await self._save()
+        if self._progress.unsaved:
+            await finish(self, ending)
+        elif self.context.joins_steps:
+            await together([self._release(workspace), finish(self, ending)])
+        else:
+            await self._release(workspace)
+            await finish(self, ending)
+
+    async def _release(self, workspace: Workspace) -> None:
+        with self._keeping_on_failure(workspace):
             await call(schema.RELEASE, workspace, "remove the worktree", workspace.queue)
+
+    @contextlib.contextmanager
+    def _keeping_on_failure(self, workspace: Workspace) -> Iterator[None]:
+        try:
+            yield
         except FailureError as error:
             if not self.gave_up_on:  # After an outage, the run's host saves the work.
                 kept = f"Kept worktrees/{workspace.key} in loopwright's home"

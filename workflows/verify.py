@@ -15,6 +15,7 @@ from loopwright.domain.runs.status import Ending, RunStatus
 from loopwright.domain.verify import schema
 from loopwright.domain.verify.endings import graded_ending, rerun_ending, verified_ending
 from loopwright.domain.verify.verdicts import Verdict
+from loopwright.domain.workspace.environment import Workspace
 from loopwright.workflows.agent import ask_agent
 from loopwright.workflows.checks import CheckSeries, check_commit, first_run, guard, observe
 from loopwright.workflows.runtime.calls import INPUT_ERRORS, beside, call, temporary_worktree, together
@@ -151,17 +152,10 @@ async def _judge(task: schema.VerifyTask, checked: Verdict, verifier: _Verifier)
     """Ask a verifier, and replace it a few times if it gives no valid verdict."""
     problem = ""
     for attempt in range(1, _JUDGES + 1):
-        judged = await _ask(task, verifier, attempt, problem)
+        judged, verdict = await _ask(task, checked, verifier, attempt, problem)
         if judged.stop == "out_of_budget":
             return checked.model_copy(update={"reason": judged.reason, "out_of_budget": True})
-        weigh = schema.JudgementInput(
-            evidence=verifier.evidence,
-            verifier=verifier.name,
-            answer=judged.output,
-            second=verifier.second,
-            conversation=judged.conversation,
-        )
-        verdict = await call(schema.WEIGH_JUDGEMENT, weigh, "read the verdict")
+        verdict = verdict or await _weigh(verifier, judged)
         if verdict.outcome != "unverified":
             return verdict
         if judged.stop in ("refused", "unusable"):
@@ -171,13 +165,33 @@ async def _judge(task: schema.VerifyTask, checked: Verdict, verifier: _Verifier)
     return checked.model_copy(update={"reason": f"The {which} failed: {judged.reason or verdict.reason}"})
 
 
-async def _ask(task: schema.VerifyTask, verifier: _Verifier, attempt: int, problem: str) -> AgentResult:
-    """`problem` says what was wrong with the previous attempt's answer."""
+async def _weigh(verifier: _Verifier, judged: AgentResult, spent: Workspace | None = None) -> Verdict:
+    weigh = schema.JudgementInput(
+        evidence=verifier.evidence,
+        verifier=verifier.name,
+        answer=judged.output,
+        second=verifier.second,
+        conversation=judged.conversation,
+        spent=spent,
+    )
+    return await call(schema.WEIGH_JUDGEMENT, weigh, "read the verdict", spent.queue if spent else None)
+
+
+async def _ask(
+    task: schema.VerifyTask, checked: Verdict, verifier: _Verifier, attempt: int, problem: str
+) -> tuple[AgentResult, Verdict | None]:
+    """`problem` says what was wrong with the previous attempt's answer.
+
+    Return the verdict too, if the step that removed the worktree has read it.
+    """
+    verdict: Verdict | None = None
     step = "second-judge" if verifier.second else "judge"
     run, name = task.opened.run, "-".join(filter(None, (task.name, step, verifier.name, str(attempt))))
     # Use a new worktree, because the checks ran the maker's code, which could have altered theirs.
-    async with temporary_worktree(run, name, task.commit) as workspace:
-        changes = await call(schema.READ_CHANGES, workspace, "read the diff", workspace.queue)
+    async with temporary_worktree(run, name, task.commit, is_released=lambda: bool(verdict)) as workspace:
+        changes = checked.changes or await call(
+            schema.READ_CHANGES, workspace, "read the diff", workspace.queue
+        )
         texts = {"files": changes.files, "diff": changes.diff, "answer": task.submission}
         texts["proposals"] = task.proposals
         values = {
@@ -190,4 +204,7 @@ async def _ask(task: schema.VerifyTask, verifier: _Verifier, attempt: int, probl
         agent = AgentTask.new(task.opened, name, "verifier", workspace, opening)
         agent.conversation.persona, agent.conversation.model = verifier.name, verifier.model
         summary = step.replace("-", " ") + (f" ({verifier.name})" if verifier.name else "")
-        return await ask_agent(agent, summary + (f", attempt {attempt}" if attempt > 1 else ""))
+        judged = await ask_agent(agent, summary + (f", attempt {attempt}" if attempt > 1 else ""))
+        if task.opened.joins_steps and judged.stop != "out_of_budget":
+            verdict = await _weigh(verifier, judged, workspace)
+    return judged, verdict

@@ -84,7 +84,7 @@ class RunActivities:
         commits = {spec.base, spec.start}
         trees = {commit: await self._mirrors.tree(spec.site.mirror, commit) for commit in commits}
         context = spec.opened(run, trees)
-        context.limits_are_stored = limits_are_stored
+        context.limits_are_stored, context.joins_steps = limits_are_stored, True
         context.needs_a_maker = phase == schema.CONFLICTS or bool(spec.merges)
         context.learn = context.learn and run.is_root  # Memory is written once for the whole tree.
         if run.is_root and await self._attributes.are_known():

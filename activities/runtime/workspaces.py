@@ -26,7 +26,8 @@ from loopwright.domain.runs.requests import GoalRequest
 from loopwright.domain.runs.spec import Spec
 from loopwright.domain.verify.guard.change import Change
 from loopwright.domain.verify.proof.sameness import beside_the_point, ignoring_spacing
-from loopwright.domain.verify.schema import READ_CHANGES, DiffRefs
+from loopwright.domain.verify.schema import READ_CHANGES
+from loopwright.domain.verify.verdicts import DiffRefs
 from loopwright.domain.workspace.changes import MOST_FILES, WorkSummary, file_list
 from loopwright.domain.workspace.credentials import first_of_each_file, name_secrets
 from loopwright.domain.workspace.environment import Workspace
@@ -41,7 +42,7 @@ class WorkspaceActivities:
     def __init__(self, shared: SharedAdapters, memory: RunMemory) -> None:
         self._store, self._effects, self._memory = shared.store, shared.effects, memory
         self._mirrors, self._worktrees = shared.mirrors, shared.worktrees
-        self._secrets = shared.secrets
+        self._secrets, self._shared = shared.secrets, shared
 
     @implements(schema.SAVE_WORK)
     async def save_work(self, request: schema.SaveWorkInput) -> Checkpoint:
@@ -193,18 +194,34 @@ class WorkspaceActivities:
     @implements(READ_CHANGES)
     async def read_changes(self, workspace: Workspace) -> DiffRefs:
         spec = await self._store.spec(workspace.run)
-        between = (spec.site.mirror, spec.base, workspace.commit)
-        diff = await self._mirrors.compare(*between, short_diff)
-        files = "\n".join(file_list(await self._mirrors.compare(*between, file_changes), MOST_FILES))
-        return DiffRefs(files=await self._store.put(files), diff=await self._store.put(diff))
+        return await store_changes(self._store, self._mirrors, spec, workspace.commit)
 
     @implements(schema.RELEASE)
     async def release(self, workspace: Workspace) -> None:
-        await self._effects.stop(workspace.key)
-        try:
-            await self._worktrees.remove(workspace)
-        except OSError as error:
-            raise LoopwrightError(f"Could not remove the worktree {workspace.key}: {error}") from None
+        await release(self._shared, workspace)
+
+
+async def release(shared: SharedAdapters, workspace: Workspace) -> None:
+    await shared.effects.stop(workspace.key)
+    try:
+        await shared.worktrees.remove(workspace)
+    except OSError as error:
+        raise LoopwrightError(f"Could not remove the worktree {workspace.key}: {error}") from None
+
+
+async def release_in_passing(shared: SharedAdapters, workspace: Workspace) -> None:
+    """A leftover folder changes no result, so it must not fail the step that removes it."""
+    with contextlib.suppress(LoopwrightError):
+        await release(shared, workspace)
+
+
+async def store_changes(store: Store, mirrors: Mirrors, spec: Spec, commit: str) -> DiffRefs:
+    between = (spec.site.mirror, spec.base, commit)
+    diff = await mirrors.compare(*between, short_diff)
+    files = "\n".join(file_list(await mirrors.compare(*between, file_changes), MOST_FILES))
+    return await store.write_under(
+        None, lambda tx: DiffRefs(files=tx.blobs.put(files), diff=tx.blobs.put(diff))
+    )
 
 
 async def summarise_work(

@@ -1,7 +1,10 @@
 """Runs a commit's checks, repeats them, and prepares the commits on which they must run as well."""
 
+from collections.abc import Awaitable, Callable
+
 from loopwright.activities.runtime.defining import implements
 from loopwright.activities.runtime.dependencies import SharedAdapters
+from loopwright.activities.runtime.workspaces import release_in_passing
 from loopwright.activities.verify.base_rounds import BaseRounds, is_shared
 from loopwright.activities.verify.check_runner import CheckRunner, at_the_base, observed
 from loopwright.adapters.git.command import Git
@@ -27,11 +30,14 @@ from loopwright.domain.verify.reruns import (
     is_instant,
     reruns_due,
 )
+from loopwright.domain.verify.verdicts import Verdict
 
 
 class CheckActivities:
-    def __init__(self, shared: SharedAdapters) -> None:
-        self._store, self._mirrors = shared.store, shared.mirrors
+    def __init__(
+        self, shared: SharedAdapters, tally: Callable[[schema.TallyInput], Awaitable[Verdict]]
+    ) -> None:
+        self._shared, self._store, self._mirrors, self._tally = shared, shared.store, shared.mirrors, tally
         self._slots = CheckSlots(shared.settings.checks_at_once)
         self._runner = CheckRunner(shared, self._slots)
         self._base = BaseRounds(shared, self._runner)
@@ -43,6 +49,16 @@ class CheckActivities:
 
     @implements(schema.CONFIRM_CHECKS)
     async def confirm_checks(self, request: schema.ConfirmChecksInput) -> schema.ConfirmedChecks:
+        """Once nothing is due, take the next steps too, which cost less than an activity each would."""
+        checked = await self._confirm(request)
+        if not checked.due:
+            await release_in_passing(self._shared, request.checking.workspace)
+            checked.released = True
+            if request.tally and not (request.reruns or checked.original_commit):
+                checked.verdict = await self._tally(request.tally.model_copy(update={"checked": checked}))
+        return checked
+
+    async def _confirm(self, request: schema.ConfirmChecksInput) -> schema.ConfirmedChecks:
         """Rerun the checks, or say which reruns are due. If all pass, mix the commit with the base."""
         checking, run = request.checking, request.checking.workspace.run
         if checking.without_change:

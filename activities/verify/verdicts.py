@@ -5,15 +5,16 @@ from dataclasses import dataclass
 from typing import get_args
 
 from loopwright.activities.runtime.defining import implements
+from loopwright.activities.runtime.dependencies import SharedAdapters
+from loopwright.activities.runtime.workspaces import release_in_passing, store_changes
 from loopwright.activities.verify.check_runner import at_the_base, observed
 from loopwright.activities.verify.checks import flaky_commands, gates, load_checks
 from loopwright.adapters.git.command import Git
-from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.git.needs import manifests_at
 from loopwright.adapters.git.reading import file_tree, search
 from loopwright.adapters.git.secrets import secrets_in_commits
 from loopwright.adapters.git.setups import granted
-from loopwright.adapters.store.database import Store, Tx
+from loopwright.adapters.store.database import Tx
 from loopwright.domain.agent.schema import Conversation
 from loopwright.domain.common.base import Ref
 from loopwright.domain.common.names import EDITOR
@@ -62,17 +63,23 @@ class _Findings:
 
 
 class VerdictActivities:
-    def __init__(self, store: Store, mirrors: Mirrors) -> None:
-        self._store, self._mirrors = store, mirrors
+    def __init__(self, shared: SharedAdapters) -> None:
+        self._shared, self._store, self._mirrors = shared, shared.store, shared.mirrors
 
     @implements(schema.TALLY_CHECKS)
     async def tally_checks(self, request: schema.TallyInput) -> Verdict:
+        return await self.tally(request)
+
+    async def tally(self, request: schema.TallyInput) -> Verdict:
         spec = await self._store.spec(request.run)
         review = functools.partial(_review, spec, request, await self._store.read(_findings, spec, request))
         verification = await self._mirrors.compare(spec.site.mirror, spec.base, request.commit, review)
         if request.judged:
             verification = with_judgement(verification, await self._store.load(request.judged, Verification))
-        return await self._store.write_under(None, _store_verdict, verification)
+        verdict = await self._store.write_under(None, _store_verdict, verification)
+        if request.judge and verdict.outcome == "unverified":
+            verdict.changes = await store_changes(self._store, self._mirrors, spec, request.commit)
+        return verdict
 
     @implements(schema.WEIGH_JUDGEMENT)
     async def weigh_judgement(self, request: schema.JudgementInput) -> Verdict:
@@ -84,6 +91,8 @@ class VerdictActivities:
                 tx, after_judgement(checked, answer, request.verifier, request.second, tried)
             )
 
+        if request.spent:
+            await release_in_passing(self._shared, request.spent)
         return await self._store.write_under(None, weigh)
 
     @implements(schema.COMBINE_VERDICTS)

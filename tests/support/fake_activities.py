@@ -32,8 +32,8 @@ from loopwright.domain.verify.checks import CheckResult
 from loopwright.domain.verify.criteria import criteria_for, up_to
 from loopwright.domain.verify.guard.report import GuardReport
 from loopwright.domain.verify.rubrics.reading import Rubric, read_rubric
-from loopwright.domain.verify.schema import CheckOutput, ConfirmedChecks, DiffRefs
-from loopwright.domain.verify.verdicts import Verification, after_checks, after_judgement, combined
+from loopwright.domain.verify.schema import CheckOutput, ConfirmedChecks
+from loopwright.domain.verify.verdicts import DiffRefs, Verification, after_checks, after_judgement, combined
 from loopwright.domain.workspace.environment import CommandEnvironment, CommandResult
 from loopwright.features.experiments.logic.decisions import for_experiments
 from loopwright.features.memory.schema.distill import DistillerInput, GatheredProposals

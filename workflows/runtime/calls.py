@@ -234,12 +234,17 @@ async def _await_end(work: asyncio.Future[R], interrupt: bool = True) -> R:
 
 @contextlib.asynccontextmanager
 async def temporary_worktree(
-    run: Run, name: str, commit: str, keep: Callable[[], bool] = lambda: False
+    run: Run,
+    name: str,
+    commit: str,
+    keep: Callable[[], bool] = lambda: False,
+    is_released: Callable[[], bool] = lambda: False,
 ) -> AsyncIterator[Workspace]:
+    """`is_released` tells whether a step of the block has removed the worktree already."""
     workspace = run.workspace(name, commit)
     try:
         yield workspace
     finally:
-        if not (keep() and workflow.patched("keep-unsaved-worktrees")):
+        if not (is_released() or (keep() and workflow.patched("keep-unsaved-worktrees"))):
             with contextlib.suppress(FailureError):  # A leftover folder changes no result.
                 await call(RELEASE, workspace, "remove the worktree", workspace.queue, cleanup=True)

@@ -131,6 +131,8 @@ class RunContext(Record):
     notes: list[tuple[EventKind, str]]
     limits_are_stored: bool = False
     """The control row has the limits already, so work need not wait for the first record."""
+    joins_steps: bool = False
+    """Small steps share an activity or a workflow. In a run that 0.1.0 opened, each has its own."""
     finishes: bool = False
     posts: bool = False
     lands: bool = False

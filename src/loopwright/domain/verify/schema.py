@@ -6,7 +6,7 @@ from loopwright.domain.agent.schema import Conversation
 from loopwright.domain.common.base import Record, Ref
 from loopwright.domain.common.names import Activity
 from loopwright.domain.runs.context import RunContext
-from loopwright.domain.verify.verdicts import Verdict
+from loopwright.domain.verify.verdicts import DiffRefs, Verdict
 from loopwright.domain.workspace.credentials import FoundSecret
 from loopwright.domain.workspace.environment import Workspace
 
@@ -92,17 +92,14 @@ class VerifyTask(Record):
         return {key: subject for key, (stage, subject) in self.opened.scenes.items() if stage <= self.stage}
 
 
-class DiffRefs(Record):
-    files: Ref
-    diff: Ref
-
-
 class JudgementInput(Record):
     evidence: Ref
     verifier: str
     answer: Ref | None
     second: bool = False
     conversation: Conversation | None = None
+    spent: Workspace | None = None
+    """The verifier's worktree is to be removed too."""
 
 
 class CombineVerdictsInput(Record):
@@ -173,6 +170,8 @@ class ConfirmChecksInput(Record):
     checking: CheckContext
     checks: dict[str, Ref]
     reruns: list[dict[str, Ref]] = []
+    tally: "TallyInput | None" = None
+    """If no more evidence is to come, the checks are tallied at once with this."""
 
 
 class DueReruns(Record):
@@ -200,12 +199,16 @@ class ConfirmedChecks(Record):
     commit_without_change: str | None = None
     """This has the new tests and the base's code, if the checks passed and both changed."""
     due: DueReruns | None = None
+    released: bool = False
+    """The worktree has been removed, since no rerun is due."""
+    verdict: Verdict | None = None
 
 
 class TallyInput(Record):
     run: str
     commit: str
     stage: int
+    judge: bool = False
     baseline: bool = False
     base_evidence: Ref | None = None
     warned: bool = False

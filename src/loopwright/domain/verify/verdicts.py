@@ -161,6 +161,11 @@ class Verification(Record):
         )
 
 
+class DiffRefs(Record):
+    files: Ref
+    diff: Ref
+
+
 class Verdict(Record):
     """What a workflow needs to know of a `Verification`."""
 
@@ -181,6 +186,8 @@ class Verdict(Record):
     """A check failed for its environment. This has the cause and the remedy."""
     reused: bool = False
     """It rests on results that an earlier run has kept."""
+    changes: DiffRefs | None = None
+    """The verifiers are to be shown these."""
     reruns_due: bool = False
     unsteady: bool = False
     """A check has both passed and failed."""
