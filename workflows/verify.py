@@ -152,10 +152,10 @@ async def _judge(task: schema.VerifyTask, checked: Verdict, verifier: _Verifier)
     """Ask a verifier, and replace it a few times if it gives no valid verdict."""
     problem = ""
     for attempt in range(1, _JUDGES + 1):
-        judged, verdict = await _ask(task, checked, verifier, attempt, problem)
+        judged, weighed = await _ask(task, checked, verifier, attempt, problem)
         if judged.stop == "out_of_budget":
             return checked.model_copy(update={"reason": judged.reason, "out_of_budget": True})
-        verdict = verdict or await _weigh(verifier, judged)
+        verdict = weighed or await _weigh(verifier, judged)
         if verdict.outcome != "unverified":
             return verdict
         if judged.stop in ("refused", "unusable"):
