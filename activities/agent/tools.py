@@ -77,10 +77,14 @@ class ToolActivities:
         One that is unfinished when it is time to report goes on, and the next activity joins it.
         """
         due, scope = time.monotonic() + REPORT_SECONDS, call.workspace.key
+        spec = await self._store.spec(call.workspace.run)
         first = await self._effects.step(call.key, scope, partial(self._step, call))
         assert first
         if not call.then:  # If the turn was taken ahead all the same, it is stored for when it is asked for.
             return first.model_copy(update={"reply": None})
+        # A cancel takes a moment to get here, and what is done outside the sandbox cannot be taken back.
+        if spec.mcp_tools or spec.site.reaches_outside:
+            return first
         results = [first]
         while following := call_after(call, results[-1], results[:-1]):
             call, seconds = following, max(due - time.monotonic(), 0)

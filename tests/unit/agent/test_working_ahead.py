@@ -7,12 +7,15 @@ import pytest
 from temporalio.activity import ActivityCancellationDetails
 from temporalio.testing import ActivityEnvironment
 
+from loopwright.activities.agent import tools
 from loopwright.activities.runtime.effects import Effects
+from loopwright.domain.agent.connectors import McpTool
 from loopwright.domain.agent.schema import Conversation, Prompt, ToolResult, TurnResult
 from loopwright.domain.agent.task import AgentTask, call_after
 from loopwright.domain.common.errors import Unavailable
 from loopwright.domain.runs.context import Run
 from loopwright.domain.workspace.environment import Workspace
+from loopwright.testing import bash, by_turn
 
 ONE = TurnResult(kind="tools", calls=["bash"], position=7)
 REPLIES = [
@@ -60,6 +63,22 @@ def test_each_call_that_is_begun_ahead_is_the_one_that_the_task_then_makes():
             assert made.model_dump(exclude={"turns_left"}) == begun.model_dump(exclude={"turns_left"})
             ahead += 1
     assert ahead > 500
+
+
+@pytest.mark.parametrize("way_out", ["host", "connector"])
+async def test_no_call_is_begun_ahead_where_a_cancel_could_not_take_it_back(activities, monkeypatch, way_out):
+    monkeypatch.setattr(tools, "REPORT_SECONDS", 600)
+    activities.script(maker=by_turn(bash("echo one"), bash("echo two"), "Done."))
+    run = await activities.open()
+    task = run.agent()
+    call, spec = next_call(task, await run.turn(task)), await run.spec()
+    if way_out == "host":
+        monkeypatch.setattr(type(spec.site), "reaches_outside", True)
+    else:
+        spec.mcp_tools = [McpTool(server="mail", tool="send", description="", input_schema={})]
+
+    result = await activities.call("use_tool", call)
+    assert result.reply.calls and not result.later and len(activities.requests("maker")) == 2
 
 
 class Work:

@@ -41,7 +41,7 @@ async def test_the_turn_limit_ends_an_iteration_and_counts_outlast_continuing_as
     assert continued["Goal"] >= 2 and continued["Agent"] >= 3
 
 
-async def test_quick_calls_share_an_activity_and_stop_at_the_turn_limit(real_flow, monkeypatch):
+async def test_quick_calls_share_an_activity_and_stop_at_the_turn_limit(real_flow, bwrap, monkeypatch):
     monkeypatch.setattr(tools, "REPORT_SECONDS", 600)
     real_flow.local_activities = False
     real_flow.script(maker=lambda request: bash(f"echo {request.turn} | tee -a log"))
