@@ -4,7 +4,8 @@ import time
 
 from loopwright.activities.runtime.defining import implements
 from loopwright.adapters.store.database import Store, Tx
-from loopwright.adapters.store.locks import repository_lock
+from loopwright.adapters.store.locks import repository_lock, table_lock
+from loopwright.adapters.store.schema import placements
 from loopwright.domain.common.base import format_duration
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.runs.context import Run
@@ -42,10 +43,10 @@ def assign_host(tx: Tx, key: str, spec: Spec, parent: Run | None, here: str) -> 
         return parent.queue
     label, timeout = spec.options.label, spec.options.host_timeout
     if not (placed := tx.hosts.placement(key)):
-        if (
-            spec.site.url
-        ):  # Runs that open at once must each count the others, or one host would get them all.
-            tx.locks.take(repository_lock(spec.site.origin))
+        if spec.site.url:
+            # Runs that open at once must each count the others, or one host would get them all.
+            tx.locks.take(repository_lock(spec.site.origin))  # The run's record needs it, and it comes first.
+            tx.locks.take(table_lock(placements.name))
         able = [host.queue for host in fit(tx.hosts.all(), label, time.time())]
         if label and not parent and not (able if spec.site.url else here in able):
             where = "No running worker has" if spec.site.url else "The worker that took this path lacks"

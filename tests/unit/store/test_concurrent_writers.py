@@ -14,10 +14,11 @@ from sqlalchemy import update
 
 from loopwright.activities.agent.admission import reserve
 from loopwright.activities.routines.firings import _decide
+from loopwright.activities.runtime.hosts import assign_host
 from loopwright.adapters.store import bounded
 from loopwright.adapters.store.database import Store
 from loopwright.adapters.store.hosts import CURRENT_PLACEMENT
-from loopwright.adapters.store.locks import memory_lock, routine_lock
+from loopwright.adapters.store.locks import memory_lock, routine_lock, tree_lock
 from loopwright.adapters.store.schema import runs
 from loopwright.adapters.store.statements import BatchedStatements
 from loopwright.adapters.store.sweeping import sweep
@@ -176,6 +177,20 @@ async def test_a_routine_admits_no_more_than_it_may_run_at_once(hosts):
 
     states = await hosts.race(lambda store, n: store.write_under(routine_lock("r"), arrive, n))
     assert states.count("admitted") == 2
+
+
+async def test_runs_of_different_urls_that_open_at_once_go_to_different_hosts(hosts):
+    await hosts[0].write(lambda tx: [tx.hosts.beat(f"host{n}", []) for n in range(HOSTS)])
+
+    def open_run(tx, number):
+        spec = spec_of()
+        spec.site.url = f"file:///repo{number}"
+        assign_host(tx, f"run{number}", spec, None, "host0")
+        add_run(tx, f"run{number}", spec=spec)
+        return tx.locks.is_alone
+
+    were_alone = await hosts.race(lambda store, n: store.write_under(tree_lock(f"run{n}"), open_run, n))
+    assert [host.runs for host in await hosts[0].hosts()] == [1] * HOSTS and not any(were_alone)
 
 
 async def test_a_task_that_several_backlogs_list_is_claimed_once(hosts):
