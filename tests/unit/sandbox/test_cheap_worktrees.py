@@ -93,6 +93,13 @@ def test_commands_that_share_a_sandbox_keep_their_words_and_streams_apart(tmp_pa
     assert not (tmp_path / "taken").exists()
 
 
+@pytest.mark.skipif(not hasattr(os, "memfd_create"), reason="only Linux confines git")
+def test_commands_that_share_a_sandbox_need_no_room_for_temporary_files(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "unusable"))
+    with Git(tmp_path, wrapper=("env", "-C", str(tmp_path))).in_one_sandbox() as git:
+        assert git("stripspace", stdin=b"words") == "words"
+
+
 def test_a_sandbox_that_does_not_start_says_why(tmp_path):
     broken = Git(tmp_path, wrapper=("sh", "-c", "echo no namespaces >&2; exit 1"))
     with broken.in_one_sandbox() as git, pytest.raises(GitError, match="no namespaces"):

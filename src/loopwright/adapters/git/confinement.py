@@ -4,10 +4,11 @@ import contextlib
 import os
 import shlex
 import subprocess
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import IO
+
+from loopwright.adapters.host.files import unnamed_file
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class ConfinedShell:
 @contextlib.contextmanager
 def confined_shell(wrapper: Sequence[str]) -> Iterator[ConfinedShell]:
     with contextlib.ExitStack() as stack:
-        streams = [stack.enter_context(tempfile.TemporaryFile()) for _ in range(3)]
+        streams = [stack.enter_context(unnamed_file()) for _ in range(3)]
         pipe, shared = subprocess.PIPE, [file.fileno() for file in streams]
         shell = subprocess.Popen(
             [*wrapper, "/bin/sh"], cwd="/", env={}, stdin=pipe, stdout=pipe, stderr=pipe, pass_fds=shared

@@ -5,8 +5,10 @@ import contextlib
 import os
 import shutil
 import stat
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import unix_lines
@@ -101,3 +103,9 @@ def drop_partial(git_dir: Path) -> None:
     """Delete the pack that a stopped fetch was writing. The caller must hold the lock on fetching."""
     for pack in git_dir.glob("objects/pack/tmp_*"):
         pack.unlink(missing_ok=True)
+
+
+def unnamed_file() -> IO[bytes]:
+    """Use memory where the system can, since freeing a full disk and saving work from it need these too."""
+    in_memory = hasattr(os, "memfd_create")
+    return os.fdopen(os.memfd_create("stream"), "w+b") if in_memory else tempfile.TemporaryFile()

@@ -6,13 +6,13 @@ import os
 import shlex
 import signal
 import sys
-import tempfile
 import time
 import uuid
 from collections.abc import Awaitable, Callable
 from io import FileIO
 from typing import IO, Any
 
+from loopwright.adapters.host.files import unnamed_file
 from loopwright.adapters.sandbox import sweep
 from loopwright.adapters.sandbox.contract import (
     OUTPUT_LIMIT,
@@ -87,7 +87,7 @@ async def supervise(
     output, marker, began = CappedOutput(limit, launch.watch), uuid.uuid4().hex, time.monotonic()
     loop = asyncio.get_running_loop()
     with contextlib.ExitStack() as stack:
-        source = stack.enter_context(_input_file())
+        source = stack.enter_context(unnamed_file())
         their_lifeline, lifeline = map(stack.enter_context, _pipe())
         reader, writer = map(stack.enter_context, _pipe())
         info, their_info = map(stack.enter_context, _pipe())
@@ -192,9 +192,3 @@ def _collect(reader: FileIO, output: CappedOutput) -> None:
 def _pipe() -> tuple[FileIO, FileIO]:
     read, write = os.pipe()
     return FileIO(read, "r"), FileIO(write, "w")
-
-
-def _input_file() -> IO[bytes]:
-    """Use memory where the system can, since the command that frees a full disk needs its input too."""
-    in_memory = hasattr(os, "memfd_create")
-    return os.fdopen(os.memfd_create("input"), "w+b") if in_memory else tempfile.TemporaryFile()
