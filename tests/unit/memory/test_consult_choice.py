@@ -120,12 +120,16 @@ def test_no_mixture_of_entries_and_skills_oversteps_the_size():
         ("http server", ["b"]),
         ("HTTPSERVER", ["b"]),
         ("関税", ["c"]),
+        ("परीक्षण", ["e"]),
+        ("किताब", []),
+        ("ทดสอบ", ["f"]),
         ("the zebra", []),
         ("", []),
     ],
 )
 def test_search_splits_identifiers(query, found):
     texts = {"a": "Set the max_retry_count", "b": "Start the HTTPServer", "c": "通関と関税分類", "d": ""}
+    texts |= {"e": "परीक्षण के लिए डेटाबेस चाहिए", "f": "การทดสอบต้องใช้ฐานข้อมูล"}
     documents = [Document(name, "notes", text) for name, text in texts.items()]
     assert [document.id for document in rank(query, documents, 5)] == found
 

@@ -23,8 +23,9 @@ _FUNCTION_WORDS = """
     d ll m re s t ve aren couldn didn doesn don hadn hasn haven isn mustn needn shouldn wasn weren won wouldn
 """
 _STOP_WORDS = frozenset(_FUNCTION_WORDS.split())
-_UNSPACED = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
-_WORD = re.compile(rf"[{_UNSPACED}]+|[^\W_{_UNSPACED}]+")
+_UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
+_INDIC = "\u0900-\u0963\u0966-\u0dff"  # Their vowel signs are not letters to `re`, but are part of a word.
+_WORD = re.compile(rf"[{_UNSPACED}]+|[{_INDIC}]+|[^\W_{_UNSPACED}{_INDIC}]+")
 _CAMEL_CASE = re.compile(r"(?<=[a-z\d])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 _ENDING = re.compile(r"(?<=[a-z]{3})(?:ing|ed|es|e|(?<!s)s)$")
 
