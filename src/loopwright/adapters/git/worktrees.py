@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import functools
-import os
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -14,6 +13,7 @@ from loopwright.adapters.git.command import git_program
 from loopwright.adapters.git.dependencies import Offer, pruned_environments
 from loopwright.adapters.git.layers import Layer, Layers
 from loopwright.adapters.git.left_out import LEFT_OUT
+from loopwright.adapters.git.manifests import Manifests
 from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.git.setups import Setups
 from loopwright.adapters.git.worktree import Worktree
@@ -39,7 +39,6 @@ from loopwright.domain.common.secrets import mask_values
 from loopwright.domain.runs.progress import CommandKind
 from loopwright.domain.workspace.check_folders import folder_of
 from loopwright.domain.workspace.credentials import FoundSecret
-from loopwright.domain.workspace.declaring import declare
 from loopwright.domain.workspace.disk import NoRoom
 from loopwright.domain.workspace.dropped import dropped_note
 from loopwright.domain.workspace.environment import CommandEnvironment, CommandResult, Installed, Workspace
@@ -193,18 +192,16 @@ class Worktrees:
         site, plan = _based(site, workspace), await self.plan(site, workspace, request)
         before = await self._setups.current(site, workspace.run)
         layer = await self._setups.add(site, workspace.run, plan.installs(request, workspace.run))
-        installed = Installed(output=layer.output)
-        for path in layer.changed:
-            new, old = self._file_of(layer, path), self._file_of(before, path)
-            untouched = [new, old, await self._mirrors.read(site.mirror, site.base, path)]
-            with contextlib.suppress(LoopwrightError, IsADirectoryError):
-                if new is not None and await self._read(site, workspace, path) in untouched:
-                    await self.write(site, workspace, path, new)
-                    installed.updated.append(path)
-        if plan.manifest and await self._declare(site, workspace, plan, request.packages):
-            installed.updated.append(plan.manifest)
-        installed.was_declared = plan.is_declared
-        return installed
+        manifests = Manifests(
+            self._worktree(workspace).tree,
+            read=functools.partial(self._read, site, workspace),
+            write=functools.partial(self.write, site, workspace),
+            at_the_base=functools.partial(self._mirrors.read, site.mirror, site.base),
+        )
+        updated = await manifests.update(self._layers, before, layer)
+        if plan.manifest and await manifests.declare(plan, request.packages):
+            updated.append(plan.manifest)
+        return Installed(output=layer.output, updated=updated, was_declared=plan.is_declared)
 
     async def remove(self, workspace: Workspace) -> None:
         """Delete the worktree. Its commits stay in the mirror; what was not committed is lost."""
@@ -289,25 +286,6 @@ class Worktrees:
     async def _read(self, site: CommandEnvironment, workspace: Workspace, path: str) -> bytes:
         sandbox, launch = await self.enter(site, workspace)
         return await sandbox.read(launch, path)
-
-    async def _declare(
-        self, site: CommandEnvironment, workspace: Workspace, plan: InstallPlan, packages: list[str]
-    ) -> bool:
-        """Add the packages to the maker's manifest. If that fails, the maker is told to do it."""
-        with contextlib.suppress(LoopwrightError, IsADirectoryError, UnicodeDecodeError):
-            is_new = plan.starts_manifest and not os.path.lexists(
-                self._worktree(workspace).tree / plan.manifest
-            )
-            text = "" if is_new else (await self._read(site, workspace, plan.manifest)).decode()
-            if declared := declare(plan.manifest, text, packages):
-                await self.write(site, workspace, plan.manifest, declared.encode())
-                return True
-        return False
-
-    def _file_of(self, layer: Layer, path: str) -> bytes | None:
-        file = self._layers.tree(layer) / path
-        is_plain = path in layer.changed and file.resolve() == file and file.is_file()
-        return file.read_bytes() if is_plain else None
 
     def _worktree(self, workspace: Workspace) -> Worktree:
         if workspace.key in ("", ".", "..") or "/" in workspace.key:
