@@ -1,8 +1,11 @@
 """The short cuts that keep a worktree cheap to restore, commit and remove, and what each must still see."""
 
+import mmap
 import os
 import subprocess
+import tempfile
 from concurrent.futures import Future
+from pathlib import Path
 
 import pytest
 
@@ -23,6 +26,8 @@ def tree(tmp_path):
 
 @pytest.fixture
 def patient_clock(monkeypatch):
+    """Stamps are made on a busy machine too, and where the tests' folder is a tmpfs."""
+    monkeypatch.setattr(stamps, "_dates_mapped_writes", lambda _: True)
     monkeypatch.setattr(stamps, "_LONGEST_TICK", 30)
 
 
@@ -58,9 +63,22 @@ def test_a_stamp_outlasts_new_files_but_no_change(tree, patient_clock, change):
     assert not stamps.is_untouched(tree, NAMES, stamp)
 
 
-def test_a_clock_that_would_hide_a_change_gives_no_stamp(tree, monkeypatch):
+def test_a_clock_that_would_hide_a_change_gives_no_stamp(tree, patient_clock, monkeypatch):
+    monkeypatch.setattr(stamps, "_LONGEST_TICK", 0)
     monkeypatch.setattr(stamps, "_now", lambda _: max((tree / name).stat().st_ctime_ns for name in NAMES))
     assert not stamps.is_untouched(tree, NAMES, stamps.new_stamp(tree, NAMES))
+
+
+@pytest.mark.skipif(not os.access("/dev/shm", os.W_OK), reason="it needs a tmpfs")
+def test_a_write_through_a_memory_map_is_not_missed_on_a_tmpfs(monkeypatch):
+    monkeypatch.setattr(stamps, "_LONGEST_TICK", 30)
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        (tree := Path(folder, "tree")).mkdir()
+        (tree / "a.txt").write_text("one")
+        stamp = stamps.new_stamp(tree, ["a.txt"])
+        with (tree / "a.txt").open("r+b") as file, mmap.mmap(file.fileno(), 0) as content:
+            content[:] = content[:].upper()
+        assert not stamps.is_untouched(tree, ["a.txt"], stamp)
 
 
 async def test_restoring_starts_no_process_and_committing_one_sandbox(boxed, patient_clock, started):

@@ -4,8 +4,10 @@ Git cannot: it reads again every file that was written in the same second as its
 """
 
 import hashlib
+import mmap
 import os
 import stat
+import tempfile
 import time
 from collections.abc import Collection
 from pathlib import Path
@@ -14,7 +16,9 @@ _LONGEST_TICK = 0.02
 
 
 def new_stamp(tree: Path, names: Collection[str]) -> str:
-    """Return the stamp of these files, or "" if the file system's clock is too coarse to show a change."""
+    """Return the stamp of these files, or "" if the file system's times might not show a change."""
+    if not _dates_mapped_writes(tree.parent):
+        return ""
     stamp, newest = _survey(tree, names)
     deadline = time.monotonic() + _LONGEST_TICK
     while _now(tree.parent) <= newest:  # A write in the same tick would leave the same time.
@@ -48,6 +52,19 @@ def _survey(tree: Path, names: Collection[str]) -> tuple[str, int]:
         facts.update(b"%d %d %d %d\n" % (found.st_ino, found.st_mode, size, changed))
         newest = max(newest, changed)
     return facts.hexdigest(), newest
+
+
+def _dates_mapped_writes(folder: Path) -> bool:
+    """A tmpfs leaves a file's times alone when a page that was mapped and read is then written."""
+    try:
+        with tempfile.TemporaryFile(dir=folder, buffering=0) as file:
+            file.write(b"a")
+            os.utime(file.fileno(), (0, 0))
+            with mmap.mmap(file.fileno(), 0) as content:
+                content[0] += 1
+            return os.fstat(file.fileno()).st_mtime > 0
+    except OSError:
+        return False
 
 
 def _now(folder: Path) -> int:
