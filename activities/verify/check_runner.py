@@ -22,7 +22,7 @@ from loopwright.domain.verify.checks import CheckResult, is_repeatable, why_unru
 from loopwright.domain.verify.criteria import Criterion
 from loopwright.domain.verify.guard.results import ExecutedTests, exempt
 from loopwright.domain.verify.guard.tampering import CheckObservation
-from loopwright.domain.verify.reruns import cores_needed, is_instant, was_crowded_out
+from loopwright.domain.verify.reruns import cores_needed, is_instant, overdue_after, was_crowded_out
 from loopwright.domain.verify.selection import Selection, select_tests, shows_the_change
 from loopwright.domain.verify.verdicts import Verification
 from loopwright.domain.workspace.environment import CommandEnvironment, CommandResult, Workspace
@@ -118,12 +118,14 @@ class CheckRunner:
         )
         wrapped = WrappedCheck(criterion.command or "", spec.options.test_report, afresh=opens_round)
         known, cores = earlier.first or earlier.base, self._slots.cores
-        needed = cores_needed(known.check if known else None, spec.options.check_timeout, cores)
+        last = known.check if known else None
+        needed = cores_needed(last, spec.options.check_timeout, cores)
         # A measurement needs a quiet machine.
         demand = Demand(
             cores if checking.alone or criterion.measured else needed,
             site.reaches_outside,
             bool(checking.rerun),
+            None if criterion.measured and not last else overdue_after(last),
         )
 
         async with self.showing(spec, checking, name, wrapped.marker) as shown, self._slots.turn(demand):

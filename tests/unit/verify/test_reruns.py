@@ -9,7 +9,14 @@ from hypothesis import strategies as st
 
 from loopwright.adapters.host.check_slots import CheckSlots, Demand
 from loopwright.domain.verify.checks import CheckResult, is_repeatable
-from loopwright.domain.verify.reruns import at_once, combine_reruns, cores_needed, reruns_due, was_crowded_out
+from loopwright.domain.verify.reruns import (
+    at_once,
+    combine_reruns,
+    cores_needed,
+    overdue_after,
+    reruns_due,
+    was_crowded_out,
+)
 
 
 def ran(outcome="+", seconds=10, **more):
@@ -87,6 +94,7 @@ def test_only_a_failure_with_less_of_the_machine_than_a_pass_was_crowded_out():
         (ran(cpu_seconds=1e9), 8, 1, 1),
         (ran(seconds=60), 8, 1, 1),
         (ran("-", seconds=0.2), 1, 8, 4),
+        (ran("-", seconds=100, timed_out=True), 1, 8, 4),
     ],
 )
 def test_a_check_is_given_the_cores_that_it_last_used(earlier, cores, together, beside_a_maker):
@@ -142,6 +150,15 @@ async def test_checks_are_bounded_by_their_number_and_by_the_cores():
     assert await queue.end("f", "e") == ""
     assert await queue.add(g=Demand(64)) == "g"
     await queue.end("g")
+
+
+async def test_a_check_that_hangs_gives_up_its_cores_but_not_its_place():
+    queue = Queue(CheckSlots(limit=2, cores=2))
+    await queue.add(a=Demand(2, overdue_after=0), b=Demand(1), c=Demand(1))
+    assert await queue.end() == "ab"
+    await queue.end("a", "b", "c")
+    earlier = None, ran(seconds=5), ran(seconds=600), ran("-", seconds=1800, timed_out=True)
+    assert list(map(overdue_after, earlier)) == [300, 90, 1800, 300]
 
 
 async def test_checks_that_reach_outside_take_turns_and_reruns_come_last():

@@ -7,7 +7,7 @@ import os
 import re
 import time
 from collections.abc import AsyncIterator, Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import psutil
@@ -22,6 +22,8 @@ class Demand:
     """Two such checks could meet at a port, a database or a device, so they take turns."""
     is_rerun: bool = False
     """Reruns come last, since an agent can work while they run."""
+    overdue_after: float | None = None
+    """After so many seconds it gives up its cores, so that one that hangs does not stop every other run."""
 
 
 @dataclass(eq=False)
@@ -39,13 +41,22 @@ class CheckSlots:
     @contextlib.asynccontextmanager
     async def turn(self, demand: Demand) -> AsyncIterator[None]:
         self._tickets.append(ticket := _Ticket(demand))
+        timer = None
         try:
             self._admit()
             await ticket.admitted.wait()
+            if demand.overdue_after is not None:
+                timer = asyncio.get_running_loop().call_later(demand.overdue_after, self._free_cores, ticket)
             yield
         finally:
+            if timer:
+                timer.cancel()
             self._tickets.remove(ticket)
             self._admit()
+
+    def _free_cores(self, ticket: _Ticket) -> None:
+        ticket.demand = replace(ticket.demand, cores=0)
+        self._admit()
 
     def _admit(self) -> None:
         running = [each.demand for each in self._tickets if each.admitted.is_set()]

@@ -11,6 +11,7 @@ _MOST_DISCOUNTED = 4
 _LEAST_CORES, _LEAST_SHARE = 0.25, 0.2
 _SLOWED, _MORE_WAITING = 1.15, 0.2
 _KILLED = 137
+_OVERDUE_FACTOR = 3
 
 
 def seconds_of(checks: CheckRound) -> float:
@@ -75,8 +76,8 @@ def combine_reruns(rounds: list[CheckRound]) -> CheckRound:
 
 def cores_needed(earlier: CheckResult | None, timeout: float, cores: int) -> float:
     """Estimate the cores that a check keeps busy, from an earlier run of it."""
-    if earlier is None or (earlier.seconds < _INSTANT_SECONDS and not earlier.passed):
-        return 1  # A check that failed at once has not shown what it needs.
+    if earlier is None or _was_cut_short(earlier):
+        return 1
     if earlier.seconds > timeout / 2:
         return cores  # Company could slow it past its time limit.
     if earlier.seconds < _INSTANT_SECONDS:
@@ -85,6 +86,18 @@ def cores_needed(earlier: CheckResult | None, timeout: float, cores: int) -> flo
     wanted = min(earlier.busy_cores / max(1 - earlier.cpu_wait, _LEAST_SHARE), 1)
     busy = round(max(earlier.busy_cores, wanted) / _LEAST_CORES) * _LEAST_CORES
     return min(max(busy, _LEAST_CORES), cores)
+
+
+def overdue_after(earlier: CheckResult | None) -> float:
+    """Return the seconds after which a check probably hangs, so that no cores are held for it any more."""
+    if earlier is None or _was_cut_short(earlier):
+        return _LONG_SECONDS
+    return _OVERDUE_FACTOR * max(earlier.seconds, _QUICK_SECONDS)
+
+
+def _was_cut_short(check: CheckResult) -> bool:
+    """A check that failed at once, or never ended, has not shown what it needs."""
+    return check.timed_out or (check.seconds < _INSTANT_SECONDS and not check.passed)
 
 
 def at_once(first: CheckRound, timeout: float, cores: int, beside_a_maker: bool) -> int:
