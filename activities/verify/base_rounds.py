@@ -33,7 +33,8 @@ class BaseRounds:
         self._store, self._mirrors, self._worktrees = shared.store, shared.mirrors, shared.worktrees
         self._runner, self._kept = runner, KeptChecks(shared.settings.home)
         self._conditions: OrderedDict[str, str] = OrderedDict()
-        self._under_way: dict[str, asyncio.Event] = {}
+        self._under_way: dict[str, asyncio.Future[bool]] = {}
+        """Each future tells whether the run that took the round on has seen it through."""
 
     async def has(self, spec: Spec, checking: schema.CheckContext) -> bool:
         if not is_shared(spec, checking):
@@ -43,16 +44,22 @@ class BaseRounds:
     async def outputs(self, spec: Spec, checking: schema.CheckContext) -> Outputs:
         """Take the round that is kept, or that another run is measuring, or else measure it."""
         key = await self._key(spec, checking)
-        if other := self._under_way.get(key):
+        if key in self._under_way:
             async with self._runner.showing(spec, checking, checking.criteria[0]):
-                await other.wait()
-        ended = self._under_way[key] = asyncio.Event()
+                # If that run is stopped, one of those that wait takes over. If its round cannot be kept,
+                # each measures its own.
+                while (other := self._under_way.get(key)) and not await asyncio.shield(other):
+                    pass
+        ended = self._under_way[key] = asyncio.Future()
+        outputs: Outputs = {}
         try:
             if kept := await asyncio.to_thread(self._kept.get, key):
-                return await self._store.write_under(None, _take, spec, checking, kept)
-            return await self._measure(spec, checking, key)
+                outputs = await self._store.write_under(None, _take, spec, checking, kept)
+            else:
+                outputs = await self._measure(spec, checking, key)
+            return outputs
         finally:
-            ended.set()
+            ended.set_result(bool(outputs))
             if self._under_way.get(key) is ended:
                 del self._under_way[key]
 

@@ -6,8 +6,9 @@ import time
 
 import pytest
 from activity_steps import make
-from harness import CHECK, commit, git
+from harness import CHECK, commit, git, until
 
+from loopwright.activities.verify.check_runner import CheckRunner
 from loopwright.adapters.git.worktrees import Worktrees
 
 
@@ -82,3 +83,36 @@ async def test_an_old_or_damaged_file_is_measured_again(activities, runs):
     assert not await is_reused(activities)
     os.utime(file, (time.time() - 8 * 86_400,) * 2)
     assert [await is_reused(activities), await is_reused(activities)] == [False, True]
+
+
+async def test_a_version_managers_packages_and_choice_are_noticed(activities, runs, tmp_path, monkeypatch):
+    (packages := tmp_path / "pyenv/versions/3.12/lib/python3.12/site-packages").mkdir(parents=True)
+    monkeypatch.setenv("PYENV_ROOT", str(tmp_path / "pyenv"))
+    (choice := activities.repo.parent / ".python-version").write_text("3.12\n")
+    assert [await is_reused(activities), await is_reused(activities)] == [False, True]
+
+    (packages / "six").mkdir()
+    assert not await is_reused(activities)
+    choice.write_text("3.13\n")
+    assert not await is_reused(activities)
+
+
+async def test_one_goal_takes_over_if_the_one_that_measures_is_stopped(activities, runs, monkeypatch):
+    first, *others = [await activities.open(flaky_reruns=0) for _ in range(3)]
+    shown, showing, measure = [], CheckRunner.showing, CheckRunner.run
+
+    async def held(self, spec, checking, name):
+        if checking.workspace.run == first.key:
+            shown.append(name)
+            await asyncio.Event().wait()
+        return await measure(self, spec, checking, name)
+
+    monkeypatch.setattr(CheckRunner, "run", held)
+    monkeypatch.setattr(CheckRunner, "showing", lambda *given: shown.append(given) or showing(*given))
+    stopped = asyncio.create_task(first.baseline())
+    await until(lambda: shown)
+    waiting = asyncio.gather(*(run.baseline() for run in others))
+    await until(lambda: len(shown) == 3)
+    stopped.cancel()
+
+    assert sorted(verdict.reused for verdict in await waiting) == [False, True] and len(runs) == 1

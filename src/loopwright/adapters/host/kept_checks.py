@@ -23,6 +23,8 @@ _KEPT_SECONDS = 7 * 86_400
 # Installing, upgrading or removing a package changes at least one of these.
 _SYSTEM = ("/etc/ld.so.cache", "/var/lib/dpkg/status", "/var/lib/rpm", "/var/lib/pacman/local", "/lib/apk/db")
 _IN_A_PREFIX = ("bin", "conda-meta", "lib/node_modules", "lib/*/site-packages", "lib/*/dist-packages")
+_IN_A_MANAGER = ("version", "settings.toml", "alias/*")
+_VERSIONS = {"versions": ("*", "node/*"), "installs": ("*/*",), "toolchains": ("*",)}
 _IN_A_DEPENDENCY = ("*", "@*/*", "lib/*/site-packages/*")
 _OF_THE_RUN = {"base", "before_makers", "branch_tip", "installs_of", "inherits", "toolchain"}
 
@@ -69,9 +71,31 @@ def environment_digest(site: CommandEnvironment, launch: LaunchConfig) -> str:
             watched += [folder, *_matching(folder.parent, _IN_A_PREFIX)]
     for each in launch.folders.dependencies:
         watched += [each.source, *_matching(each.source, (*_IN_A_PREFIX, *_IN_A_DEPENDENCY))]
-    stamps = [(str(path), _stamp(path)) for path in watched]
+    copies = []
+    for mount in launch.tools:
+        if mount.source.is_relative_to(launch.folders.tree.parent):  # Each worktree has copies of its own.
+            copies += [(str(mount.target), _texts(mount.source))] if mount.access == "read" else []
+        elif mount.access != "hidden":
+            watched += _installed_in(mount.source)
+    stamps = [(str(path), _stamp(path)) for path in dict.fromkeys(watched)]
     settings, variables = site.model_dump(exclude=_OF_THE_RUN), sorted(launch.environment.items())
-    return digest(version("loopwright"), settings, variables, stamps)
+    return digest(version("loopwright"), settings, variables, stamps, copies)
+
+
+def _installed_in(tool: Path) -> Iterator[Path]:
+    """Yield a program or an installation, with the versions in it if it is a version manager's."""
+    yield tool
+    if not tool.is_dir():
+        return
+    yield from _matching(tool, (*_IN_A_PREFIX, *_IN_A_MANAGER, "site-packages"))
+    for name, patterns in _VERSIONS.items():
+        for prefix in _matching(tool if tool.name == name else tool / name, patterns):
+            yield from (prefix, *_matching(prefix, _IN_A_PREFIX))
+
+
+def _texts(copy: Path) -> list[str]:
+    files = filter(Path.is_file, (copy, *_matching(copy, ("**/*",))))
+    return [file.read_text(errors="replace") for file in files]
 
 
 def _matching(folder: Path, patterns: tuple[str, ...]) -> Iterator[Path]:

@@ -164,7 +164,8 @@ class BubblewrapSandbox(_LocalSandbox):
         line = command_line(self._bwrap(), [*tools, *mounts], folders.checkout, self._tmp_size)
         if site.services and os.geteuid() == 0:
             line += _NOBODY  # Some servers, such as PostgreSQL, refuse to run as root.
-        return LaunchConfig(line if policy else [*line, "--share-net"], folders, variables, policy)
+        line += [] if policy else ["--share-net"]
+        return LaunchConfig(line, folders, variables, policy, tools=tuple(tools))
 
     async def run(
         self,

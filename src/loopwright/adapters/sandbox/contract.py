@@ -88,6 +88,8 @@ class LaunchConfig:
     expiry: asyncio.Future[None] | None = None
     """Once this is done, the program has timed out. Unlike a cancellation, that keeps its output."""
     watch: Watch | None = field(default=None, compare=False)
+    tools: tuple[Mount, ...] = ()
+    """The wrapper mounts these of the owner's programs, and these copies of their settings."""
 
 
 @dataclass(frozen=True)
