@@ -80,7 +80,10 @@ async def observe(task: schema.VerifyTask, checked: schema.ConfirmedChecks) -> s
         return series.checked.checks
 
     tally, original, without = task.tally(checked), checked.original_commit, checked.commit_without_change
-    if original and without:
+    if original and without and checked.takes_turns:
+        tally.originals = await mixed(original, "original")
+        tally.without_change = await mixed(without, "without-change")
+    elif original and without:
         both = mixed(original, "original"), mixed(without, "without-change")
         tally.originals, tally.without_change = await together(both)
     elif original:

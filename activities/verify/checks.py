@@ -80,6 +80,7 @@ class CheckActivities:
                 original=tx.blobs.put(original) if original else None,
                 original_commit=original.commit if original else None,
                 commit_without_change=without_change,
+                takes_turns=spec.site.reaches_outside,
                 due=due,
             )
 

@@ -119,3 +119,13 @@ async def test_checks_that_reach_outside_are_rerun_before_any_agent_works(real_f
 
     assert result.status == "verified" and result.criteria[0].check.reruns == [True]
     assert not any(call.checking.rerun for call in real_flow.calls("run_check"))
+
+
+async def test_rounds_that_reach_outside_do_not_interleave(real_flow, reruns):
+    work = "echo 42 > answer.txt; echo 'x = 1' > code.py; mkdir -p tests; echo 'assert 1' > tests/test_new.py"
+    real_flow.script(maker=steps(bash(work)), verifier=after_trying(verdict))
+    options = {"checks": [CHECK, "true"], "forward_ports": [9], "flaky_reruns": 0, "max_iterations": 1}
+    await (await start(real_flow, **options)).result()
+
+    labels = [call.checking.label for call in real_flow.calls("run_check")][4:]
+    assert labels == ["with the base's tests"] * 2 + ["with the base's code"] * 2

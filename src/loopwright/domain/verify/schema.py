@@ -198,6 +198,8 @@ class ConfirmedChecks(Record):
     original_commit: str | None = None
     commit_without_change: str | None = None
     """This has the new tests and the base's code, if the checks passed and both changed."""
+    takes_turns: bool = False
+    """Two rounds must not interleave, since a check may leave something outside for the next one."""
     due: DueReruns | None = None
     released: bool = False
     """The worktree has been removed, since no rerun is due."""
