@@ -8,6 +8,8 @@ from in_process import json_here
 from package_managers import make_programs, make_venv, node_modules, package_json
 
 from loopwright.domain.runs.requests import VerifyRequest
+from loopwright.domain.verify.checks import CheckResult
+from loopwright.domain.verify.schema import CheckCall, VerifyTask
 from loopwright.settings import load_settings
 from loopwright.testing import bash, by_turn, call
 
@@ -35,6 +37,11 @@ async def test_an_approved_package_is_declared_and_its_result_lands(activities):
     await run.converse()
     work = await run.save()
     assert 'dependencies = ["shiny"]' in activities.show(work, "pyproject.toml")
+    # The base may still be rerun after the install, which must not reach it.
+    base = VerifyTask.of_base(run.opened).but(beside_a_maker=True, reuses=False)
+    checking = base.checking(run.run.workspace("late", base.commit), "checks", {})
+    late = await activities.call("run_check", CheckCall(checking=checking, criterion=checking.criteria[0]))
+    assert not (await activities.store.load(late.result, CheckResult)).passed
     assert (await run.check(work.commit)).outcome == "unverified"
     await run.close("verified")
 
