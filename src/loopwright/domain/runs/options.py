@@ -29,7 +29,8 @@ RoleName = Literal[
 Effort = Literal["low", "medium", "high", "xhigh", "max"]
 Count = Annotated[int, Field(ge=1, le=1_000_000)]
 Dollars = Annotated[float, Field(gt=0, le=1_000_000)]
-Label = Annotated[str, Field(pattern=r"^[\w.-]{1,40}$")]
+# A counted repeat of Unicode's `\w` would take every command some 10 ms to compile.
+Label = Annotated[str, Field(pattern=r"^[\w.-]+$", max_length=40)]
 
 HOUR = 3600.0
 

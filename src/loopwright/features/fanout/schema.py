@@ -31,7 +31,7 @@ class FanOutRequest(RunInput):
 
 
 class Piece(UserInput):
-    id: Annotated[str, Field(pattern=r"^[A-Za-z0-9][\w-]{0,59}$")]
+    id: Annotated[str, Field(pattern=r"^[A-Za-z0-9][\w-]*$", max_length=60)]
     goal: NonBlank
     checks: list[NonBlank] = []
     criteria: list[NonBlank] = []
