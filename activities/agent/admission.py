@@ -8,16 +8,14 @@ from loopwright.adapters.store.controls import ControlRow
 from loopwright.adapters.store.database import Tx
 from loopwright.adapters.store.shares import own_budget
 from loopwright.domain.agent.schema import Turn, TurnResult
+from loopwright.domain.llm.accounts import Account, Payer, token_limit
 from loopwright.domain.llm.budget import (
-    Account,
-    Payer,
     Quote,
     admit,
     admit_free,
     reserved_budget,
     reserved_tokens,
     shortfall_reply,
-    token_limit,
 )
 from loopwright.domain.llm.completions import ModelCall
 from loopwright.domain.llm.models import Nanos, Usage, to_dollars

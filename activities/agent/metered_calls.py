@@ -9,11 +9,10 @@ from loopwright.activities.agent.admission import has_answered, obey, reserve
 from loopwright.adapters.store.database import Store, Tx
 from loopwright.domain.agent.roles import ROLES
 from loopwright.domain.agent.schema import Turn, TurnResult
-from loopwright.domain.agent.tools import summarise_call
 from loopwright.domain.llm.budget import Quote
 from loopwright.domain.llm.completions import Completion, ModelCall, read_completion, read_fault
 from loopwright.domain.llm.models import Usage
-from loopwright.domain.llm.transcripts import Block, text_block, tool_calls
+from loopwright.domain.llm.transcripts import Block, summarise_call, text_block, tool_calls
 from loopwright.domain.llm.wires.blocks import as_recorded, note_answered
 from loopwright.domain.llm.wires.outcomes import Attempt
 from loopwright.domain.runs.spec import Spec

@@ -21,12 +21,18 @@ from loopwright.domain.agent import outside
 from loopwright.domain.agent.outside import Telling
 from loopwright.domain.agent.roles import ROLES
 from loopwright.domain.agent.schema import RUN_OUTSIDE_MAKER, OutsideTurn, Turn, TurnResult
-from loopwright.domain.agent.tools import summarise_call
 from loopwright.domain.common.base import LONGEST
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import clip, digest
 from loopwright.domain.llm.attachments import images_in
-from loopwright.domain.llm.transcripts import Block, Preamble, leaves, recent_activity, text_block
+from loopwright.domain.llm.transcripts import (
+    Block,
+    Preamble,
+    leaves,
+    recent_activity,
+    summarise_call,
+    text_block,
+)
 from loopwright.domain.runs.spec import Spec
 from loopwright.domain.workspace.environment import CommandResult
 from loopwright.features.memory.schema.distill import ReadSkill

@@ -97,7 +97,7 @@ def cancel(run_id: RunId, as_json: JsonFlag = False) -> None:
 
     Example: `loopwright cancel iso-weeks`
     """
-    from loopwright.cli.follow import report
+    from loopwright.cli.views import report
 
     try:
         report(with_run(run_id, lambda run: run.cancel()), as_json)

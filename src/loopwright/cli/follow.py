@@ -10,9 +10,9 @@ from typing import NoReturn
 import typer
 from rich.live import Live
 
-from loopwright.cli.output import console, emit, is_interactive, note
-from loopwright.cli.progress import Footer, can_redraw
-from loopwright.cli.views import event_line, live_view, show_status
+from loopwright.cli.output import console, is_interactive, note
+from loopwright.cli.progress import Footer, can_redraw, live_view
+from loopwright.cli.views import event_line, report
 from loopwright.client import RunHandle
 from loopwright.domain.runs.status import RunStatus
 
@@ -87,10 +87,6 @@ def progress(run_id: str) -> Iterator[Callable[[RunStatus], None]]:
     with live or contextlib.nullcontext():
         yield show
     note("")
-
-
-def report(status: RunStatus, as_json: bool) -> None:
-    emit(status) if as_json else show_status(status)
 
 
 def exit_code(status: RunStatus) -> int:

@@ -36,7 +36,7 @@ def status(run_id: RunId, as_json: JsonFlag = False) -> None:
 
     Example: `loopwright status iso-weeks`
     """
-    from loopwright.cli.follow import report
+    from loopwright.cli.views import report
 
     report(with_run(run_id, lambda run: run.status()), as_json)
 

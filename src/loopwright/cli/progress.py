@@ -1,13 +1,16 @@
-"""How the commands that are under way look: live in a terminal, and as sparse lines through a pipe."""
+"""How a run and its commands look while under way: live in a terminal, and as sparse lines through a pipe."""
 
 import time
 
-from rich.console import Group
+from rich.console import Group, RenderableType
 from rich.live import Live
+from rich.spinner import Spinner
 from rich.text import Text
 
+from loopwright.adapters.host.kinds import run_kind
 from loopwright.cli.output import console, note
-from loopwright.domain.common.text import printable
+from loopwright.cli.views import MARKS, colour, tree_lines
+from loopwright.domain.common.text import one_line, printable
 from loopwright.domain.runs.progress import ProgressLog, the_rest
 from loopwright.domain.runs.status import RunStatus
 
@@ -28,6 +31,27 @@ def command_lines(run: RunStatus) -> list[Text]:
     if rest := the_rest(run.commands, _ROOM):
         lines.append((f"  {rest}", "dim"))
     return [Text(printable(line), style, no_wrap=True, overflow="ellipsis") for line, style in lines]
+
+
+def live_view(run: RunStatus) -> RenderableType:
+    count = run_kind(run.kind).view(run, console().width).progress
+    doing = run.step if run.status == "running" else run.status
+    lines: list[RenderableType] = [
+        Text(),
+        Spinner("dots", Text(f"{doing} · {count} · {run.spend}", colour(run))),
+    ]
+    lines += command_lines(run)
+    if run.status == "running" and run.activity and not run.commands:
+        lines.append(Text(f"  {run.activity}", "dim", no_wrap=True, overflow="ellipsis"))
+    for criterion in run.criteria:
+        mark, style = MARKS[criterion.met]
+        lines.append(Text(f"  {mark} {one_line(criterion.text)}", style, no_wrap=True, overflow="ellipsis"))
+    lines += [Text(line, style, no_wrap=True, overflow="ellipsis") for line, style in tree_lines(run, 6)]
+    if run.reason:
+        lines.append(Text(f"  {printable(run.reason)}", "yellow"))
+    if run.status != "running":
+        lines.append(Text(f"  In another terminal: {printable(run.next_step)}"))
+    return Group(*lines)
 
 
 class Footer:

@@ -5,24 +5,11 @@ from collections import Counter
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
-from rich.console import Group, RenderableType
-from rich.spinner import Spinner
-from rich.text import Text
-
 from loopwright.adapters.host.kinds import run_kind
-from loopwright.cli.output import console, out
-from loopwright.cli.progress import command_lines
+from loopwright.cli.output import console, emit, out
 from loopwright.domain.commits.messages import not_signed
 from loopwright.domain.common.base import format_duration
-from loopwright.domain.common.text import (
-    clip,
-    dollars,
-    first_paragraph,
-    one_line,
-    plural,
-    printable,
-    table_lines,
-)
+from loopwright.domain.common.text import clip, dollars, first_paragraph, one_line, plural, table_lines
 from loopwright.domain.llm.transcripts import TranscriptEntry, readable
 from loopwright.domain.runs import attempts
 from loopwright.domain.runs.progress import the_rest
@@ -48,25 +35,8 @@ def event_line(event: Event) -> tuple[str, str]:
     return f"{event.at.astimezone():%H:%M:%S} {indent}{event.text}", style
 
 
-def live_view(run: RunStatus) -> RenderableType:
-    count = run_kind(run.kind).view(run, console().width).progress
-    doing = run.step if run.status == "running" else run.status
-    lines: list[RenderableType] = [
-        Text(),
-        Spinner("dots", Text(f"{doing} · {count} · {run.spend}", colour(run))),
-    ]
-    lines += command_lines(run)
-    if run.status == "running" and run.activity and not run.commands:
-        lines.append(Text(f"  {run.activity}", "dim", no_wrap=True, overflow="ellipsis"))
-    for criterion in run.criteria:
-        mark, style = MARKS[criterion.met]
-        lines.append(Text(f"  {mark} {one_line(criterion.text)}", style, no_wrap=True, overflow="ellipsis"))
-    lines += [Text(line, style, no_wrap=True, overflow="ellipsis") for line, style in _tree(run, 6)]
-    if run.reason:
-        lines.append(Text(f"  {printable(run.reason)}", "yellow"))
-    if run.status != "running":
-        lines.append(Text(f"  In another terminal: {printable(run.next_step)}"))
-    return Group(*lines)
+def report(status: RunStatus, as_json: bool) -> None:
+    emit(status) if as_json else show_status(status)
 
 
 def show_status(run: RunStatus, program: str = "loopwright") -> None:
@@ -90,7 +60,7 @@ def show_status(run: RunStatus, program: str = "loopwright") -> None:
         out(run.caveat, "yellow")
     if run.unsigned:
         out(not_signed(run.unsigned), "yellow")
-    for line, style in _tree(run, 30) if view.shows_children else ():
+    for line, style in tree_lines(run, 30) if view.shows_children else ():
         out(line, style)
     for concern in run.guard.concerns:
         if concern.text not in run.reason:
@@ -178,7 +148,7 @@ def show_entry(entry: TranscriptEntry) -> None:
             out(_prefixed("> ", text), "yellow" if entry.role == "note" else "magenta")
 
 
-def _tree(run: RunStatus, room: int) -> Iterator[tuple[str, str]]:
+def tree_lines(run: RunStatus, room: int) -> Iterator[tuple[str, str]]:
     if 0 < len(run.attempts) <= room or (run.attempts and run.ended):
         yield from _attempts(run)
         return

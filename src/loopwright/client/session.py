@@ -15,7 +15,6 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from loopwright.adapters.host.disk import disk_guard
 from loopwright.adapters.host.fates import refresh_fates
-from loopwright.adapters.host.repositories import repos_meant
 from loopwright.adapters.stack.cluster import stack_for
 from loopwright.adapters.store.database import Store
 from loopwright.adapters.store.listing import known_repos
@@ -127,6 +126,8 @@ class Session:
         """Return the stored repositories that a path, a URL or a short name stands for. None means all."""
         if given is None:
             return None
+        from loopwright.adapters.host.repositories import repos_meant
+
         known = await self.store.read(known_repos) if await self.store.exists() else []
         return await asyncio.to_thread(repos_meant, str(given), known)
 

@@ -3,7 +3,8 @@
 from rich.console import Console
 
 from loopwright.cli.follow import progress
-from loopwright.cli.views import live_view, show_status
+from loopwright.cli.progress import live_view
+from loopwright.cli.views import show_status
 from loopwright.domain.runs.progress import ProgressLog, RunningCommand
 from loopwright.domain.runs.status import RunStatus
 from loopwright.features.editor.logic.answers import status_answer

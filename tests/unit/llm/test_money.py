@@ -2,7 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from loopwright.domain.llm.budget import Account, Quote, admit, reserved_budget
+from loopwright.domain.llm.accounts import Account
+from loopwright.domain.llm.budget import Quote, admit, reserved_budget
 from loopwright.domain.llm.models import Usage, to_nanos
 from loopwright.settings import Settings
 

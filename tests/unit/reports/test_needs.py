@@ -16,7 +16,8 @@ from loopwright import LoopwrightError
 from loopwright.adapters.host.repositories import repos_meant
 from loopwright.adapters.store.listing import Selection
 from loopwright.client.home import Home
-from loopwright.domain.llm.budget import Account, shortfall_reply
+from loopwright.domain.llm.accounts import Account
+from loopwright.domain.llm.budget import shortfall_reply
 from loopwright.domain.runs.context import Run
 from loopwright.domain.runs.repositories import short_names
 from loopwright.domain.runs.requests import GoalRequest, VerifyRequest

@@ -12,7 +12,7 @@ from loopwright.adapters.store.hosts import CURRENT_PLACEMENT
 from loopwright.adapters.store.schema import metadata
 from loopwright.adapters.store.sweeping import sweep
 from loopwright.domain.common.errors import LoopwrightError, Moved, Unavailable
-from loopwright.domain.llm.budget import Account, Payer
+from loopwright.domain.llm.accounts import Account, Payer
 from loopwright.domain.llm.models import Usage
 from loopwright.domain.runs.context import run_key
 from loopwright.domain.runs.requests import GoalRequest

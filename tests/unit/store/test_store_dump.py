@@ -6,7 +6,7 @@ from sqlalchemy import select
 
 from loopwright.adapters.store.database import Store
 from loopwright.adapters.store.schema import metadata
-from loopwright.domain.llm.budget import Account, Payer
+from loopwright.domain.llm.accounts import Account, Payer
 from loopwright.domain.llm.models import Usage
 
 

@@ -11,7 +11,8 @@ from loopwright.domain.agent.roles import ROLES
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.names import EDITOR
 from loopwright.domain.common.text import dollars
-from loopwright.domain.llm.budget import Account, Quote
+from loopwright.domain.llm.accounts import Account
+from loopwright.domain.llm.budget import Quote
 from loopwright.domain.llm.completions import (
     ApiFault,
     Completion,

@@ -6,8 +6,6 @@ from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 from typing import NamedTuple, Self
 
-from packaging.version import Version
-
 from loopwright.adapters.llm.credentials import (
     KEY_VARIABLE,
     OPENAI_VARIABLES,
@@ -85,6 +83,8 @@ class RestartDecision(NamedTuple):
 
 def review(worker: WorkerIdentity, caller: WorkerIdentity) -> RestartDecision:
     """Replace a worker only by one with credentials, if it has any. Unfinished work is not weighed here."""
+    from packaging.version import Version  # It is slow to load, and only a start needs it.
+
     is_older = Version(worker.version) < Version(caller.version)
     if caller.has_credentials and not worker.has_credentials:
         return RestartDecision(True, "Replacing the worker, which has no API key")

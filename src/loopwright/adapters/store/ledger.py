@@ -9,7 +9,7 @@ from sqlalchemy import bindparam, case, func, insert, or_, select, text, update
 
 from loopwright.adapters.store.locks import run_of, tree_lock
 from loopwright.adapters.store.schema import Rows, accounts, charges, runs
-from loopwright.domain.llm.budget import Account, Payer
+from loopwright.domain.llm.accounts import Account, Payer
 from loopwright.domain.llm.models import Nanos, Usage, to_dollars
 from loopwright.domain.runs.status import Cost
 

@@ -14,7 +14,7 @@ from loopwright.adapters.store.progress import under_way
 from loopwright.adapters.store.results import with_verified_goals
 from loopwright.adapters.store.schema import accounts, events, runs
 from loopwright.domain.common.base import format_duration
-from loopwright.domain.llm.budget import token_limit
+from loopwright.domain.llm.accounts import token_limit
 from loopwright.domain.llm.models import to_dollars, to_nanos
 from loopwright.domain.runs.hosts import silent_host
 from loopwright.domain.runs.next_steps import next_step

@@ -12,8 +12,7 @@ from loopwright.adapters.store.locks import run_of, tree_lock
 from loopwright.adapters.store.schema import Rows, conversations, messages
 from loopwright.domain.common.base import Ref
 from loopwright.domain.llm.attachments import image_tokens
-from loopwright.domain.llm.budget import BYTES_A_TOKEN
-from loopwright.domain.llm.transcripts import Block, Preamble, TranscriptEntry, tool_calls
+from loopwright.domain.llm.transcripts import BYTES_A_TOKEN, Block, Preamble, TranscriptEntry, tool_calls
 from loopwright.domain.runs.context import Run
 
 _COLUMNS = select(messages.c.position, messages.c.conversation, messages.c.role, messages.c.content)

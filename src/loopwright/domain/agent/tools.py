@@ -1,14 +1,13 @@
 """The inputs of the agents' tools, and the editor's work on text."""
 
 import posixpath
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import Field, ValidationError
 
 from loopwright.domain.common.base import NonBlank, Record, explain, parse
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.names import EDITOR
-from loopwright.domain.common.text import one_line
 from loopwright.domain.verify.criteria import Criterion
 from loopwright.domain.verify.scenes import Scene
 from loopwright.domain.workspace.install_requests import InstallRequest
@@ -87,13 +86,6 @@ def parse_call(name: str, arguments: object, offered: tuple[str, ...]) -> Record
         return TOOLS[name].model_validate(arguments)
     except ValidationError as error:
         raise LoopwrightError(f"Invalid input: {explain(error, TOOLS[name])}") from None
-
-
-def summarise_call(name: str, arguments: dict[str, Any]) -> str:
-    """Describe a call in one line, such as "bash: pytest -q"."""
-    if name == EDITOR:
-        return one_line(f"{arguments.get('command')}: {arguments.get('path')}", 80)
-    return one_line(f"bash: {arguments.get('command')}" if name == "bash" else name, 80)
 
 
 def view(text: str, view_range: tuple[int, int] | None) -> str:

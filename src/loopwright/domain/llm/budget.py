@@ -7,43 +7,21 @@ from typing import Literal
 
 from loopwright.domain.agent.schema import TurnResult
 from loopwright.domain.common.text import dollars
+from loopwright.domain.llm.accounts import Account
 from loopwright.domain.llm.completions import ApiFault, Completion
-from loopwright.domain.llm.models import DEAREST_REGION, ModelInfo, Nanos, Usage, to_dollars, to_nanos
+from loopwright.domain.llm.models import DEAREST_REGION, ModelInfo, Nanos, Usage, to_dollars
 from loopwright.domain.llm.routing import Lineup
+from loopwright.domain.llm.transcripts import BYTES_A_TOKEN
 from loopwright.domain.runs.control import LIFT_THE_CAP, WaitReason
-from loopwright.domain.runs.options import Options, RoleName
+from loopwright.domain.runs.options import RoleName
 
 Shortfall = Literal["busy", "out_of_budget", "daily_cap"]
 
-BYTES_A_TOKEN = 3  # Prose takes about four, so estimates err high.
 CACHE_SECONDS = 240.0  # An entry lasts five minutes from the start of the reply that used it.
 _LONG_CACHE_SECONDS = 3600.0
 _TOKENS_A_SEARCH = 15_000
 _UNSEEN_OUTPUT = 1000  # Thinking is billed but not streamed.
 _A_LAST_STEP = Usage(cache_write=100_000, output=32_000)
-
-
-@dataclass(frozen=True)
-class Payer:
-    effect: str
-    root: str
-    run: str
-    day: str
-    role: str
-    model: str
-
-
-@dataclass(frozen=True)
-class Account:
-    """It counts money, or else the tokens of free models."""
-
-    limit: Nanos
-    spent: Nanos
-    reserved: Nanos
-
-    @property
-    def room(self) -> Nanos:
-        return self.limit - self.spent - self.reserved
 
 
 @dataclass(frozen=True)
@@ -131,11 +109,6 @@ def admit_free(quote: Quote, tokens: Account, allowed: int) -> int | TurnResult:
         f"{allowed:,} (setting `token_budget`)."
     )
     return TurnResult(kind="out_of_budget", reason=reason)
-
-
-def token_limit(options: Options, budget: Nanos) -> int:
-    """Return a root run's limit on free tokens. `extend` raises it by the same factor as the budget."""
-    return round(options.token_budget * max(budget / max(to_nanos(options.budget), 1), 1))
 
 
 def shortfall_reply(

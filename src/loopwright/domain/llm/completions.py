@@ -6,11 +6,10 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from loopwright.domain.agent.schema import TurnResult
-from loopwright.domain.agent.tools import summarise_call
 from loopwright.domain.common.text import one_line
 from loopwright.domain.llm.access import URL_VARIABLES
 from loopwright.domain.llm.models import ModelInfo, Usage
-from loopwright.domain.llm.transcripts import Block, Preamble, search_is_pending, tool_calls
+from loopwright.domain.llm.transcripts import Block, Preamble, search_is_pending, summarise_call, tool_calls
 from loopwright.domain.runs.control import WaitReason
 
 NOT_ACCEPTED = "The credentials were not accepted"

@@ -7,11 +7,18 @@ from typing import Any
 
 from loopwright.domain.common.text import digest
 from loopwright.domain.llm.attachments import Messages, images_in
-from loopwright.domain.llm.budget import BYTES_A_TOKEN
 from loopwright.domain.llm.completions import Completion, ModelCall, find_defect
 from loopwright.domain.llm.models import ModelInfo
 from loopwright.domain.llm.output_schemas import may_be_string
-from loopwright.domain.llm.transcripts import Block, leaves, readable, text_block, text_of, tool_calls
+from loopwright.domain.llm.transcripts import (
+    BYTES_A_TOKEN,
+    Block,
+    leaves,
+    readable,
+    text_block,
+    text_of,
+    tool_calls,
+)
 
 SERVED_BY = "served_by"
 """This key marks a stored block, from outside the Claude account, with parts that only its model can read."""

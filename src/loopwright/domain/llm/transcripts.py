@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from loopwright.domain.agent.tools import summarise_call
 from loopwright.domain.common.base import Record
-from loopwright.domain.common.text import clip
+from loopwright.domain.common.names import EDITOR
+from loopwright.domain.common.text import clip, one_line
 
 Block = dict[str, Any]
 
+BYTES_A_TOKEN = 3  # Prose takes about four, so estimates err high.
 _LONGEST_BLOCK = 1200
 
 
@@ -151,3 +152,10 @@ def outside_text(entries: list[TranscriptEntry]) -> Iterator[str]:
 def transcript(entries: list[TranscriptEntry], room: int) -> str:
     lines = (clip(readable(block), _LONGEST_BLOCK) for entry in entries for block in entry.content)
     return clip("\n".join(filter(None, lines)), room)
+
+
+def summarise_call(name: str, arguments: dict[str, Any]) -> str:
+    """Describe a call in one line, such as "bash: pytest -q"."""
+    if name == EDITOR:
+        return one_line(f"{arguments.get('command')}: {arguments.get('path')}", 80)
+    return one_line(f"bash: {arguments.get('command')}" if name == "bash" else name, 80)

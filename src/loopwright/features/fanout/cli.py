@@ -27,7 +27,8 @@ def fanout(
 
     Example: `loopwright fanout "Add type hints" --each "src/*.py" --check "mypy {}"`
     """
-    from loopwright.cli.follow import exit_code, report, watch_to_end
+    from loopwright.cli.follow import exit_code, watch_to_end
+    from loopwright.cli.views import report
 
     text = goal_text(text, file)
     starter = Starter(flags, offer_edits=True)

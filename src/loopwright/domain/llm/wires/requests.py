@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 from loopwright.domain.agent.connectors import SEARCHES_A_CALL, WEB_SEARCH
 from loopwright.domain.agent.roles import ROLES
 from loopwright.domain.common.errors import LoopwrightError
-from loopwright.domain.llm.budget import BYTES_A_TOKEN, Quote
+from loopwright.domain.llm.budget import Quote
 from loopwright.domain.llm.models import ModelInfo, Wire
+from loopwright.domain.llm.transcripts import BYTES_A_TOKEN
 from loopwright.domain.llm.wires import chat, messages, responses
 from loopwright.domain.llm.wires.contract import MISSHAPEN, Json, WireRequest
 from loopwright.domain.llm.wires.masking import masked

@@ -208,7 +208,8 @@ def benchmark(
     """
     import secrets
 
-    from loopwright.cli.follow import exit_code, report, watch_to_end
+    from loopwright.cli.follow import exit_code, watch_to_end
+    from loopwright.cli.views import report
     from loopwright.client.home import Home
 
     evals, seed = Home(progress=note).evals(), secrets.randbelow(10**6) if seed is None else seed
@@ -237,7 +238,8 @@ def _ask_to_spend(yes: bool) -> None:
 
 
 def _evaluate(flags: dict[str, Any], junit: Path | None = None, yes: bool = False, **options: Any) -> None:
-    from loopwright.cli.follow import exit_code, report, watch_to_end
+    from loopwright.cli.follow import exit_code, watch_to_end
+    from loopwright.cli.views import report
     from loopwright.features.evals.service.requests import evaluation_request
 
     starter = Starter(flags)

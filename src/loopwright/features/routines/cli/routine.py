@@ -169,7 +169,8 @@ def run(
 
     Example: `loopwright routine run nightly`
     """
-    from loopwright.cli.follow import INTERRUPTED, exit_code, progress, report
+    from loopwright.cli.follow import INTERRUPTED, exit_code, progress
+    from loopwright.cli.views import report
     from loopwright.domain.common.base import parse
     from loopwright.features.routines.schema.definitions import Trigger
 
