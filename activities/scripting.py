@@ -7,6 +7,7 @@ from loopwright.activities.runtime.defining import implements
 from loopwright.activities.runtime.dependencies import SharedAdapters
 from loopwright.adapters.host.rivals import check_named_maker
 from loopwright.adapters.store.database import Store, Tx
+from loopwright.adapters.store.journal import Journal
 from loopwright.domain.common.text import clip, one_line, plural
 from loopwright.domain.runs.options import Allowance
 from loopwright.domain.runs.requests import AgentRequest, VerifyRequest, within_limit
@@ -54,7 +55,7 @@ class ScriptActivities:
 
         def recall(tx: Tx) -> tuple[Program, list[schema.JournalEntry]]:
             source = tx.blobs.load(cursor.script, schema.ScriptOutput).script
-            journal = [tx.journal.entry(cursor.run, step) for step in range(cursor.step)]
+            journal = [Journal(tx).entry(cursor.run, step) for step in range(cursor.step)]
             return _program(spec, source, cursor.run, cursor.started), journal
 
         async with self._engine.before(cursor.run, cursor.step, lambda: self._store.read(recall)) as script:
@@ -65,7 +66,7 @@ class ScriptActivities:
 
             def record(tx: Tx) -> schema.AdvanceResult:
                 entry = schema.JournalEntry(results=results, trace=script.trace)
-                if tx.journal.add(cursor.run, cursor.step, entry):
+                if Journal(tx).add(cursor.run, cursor.step, entry):
                     for line in printed.splitlines()[:_LINES_A_STEP]:
                         _note(tx, cursor, "verdict", one_line(line, 500))
                     if script.finish and script.finish.ending.succeeded and script.unsettled:

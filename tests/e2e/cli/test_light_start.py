@@ -15,6 +15,10 @@ FOR_OTHER_COMMANDS = {
 }
 FOR_STARTING = {"temporalio", "ruamel", "loopwright.adapters.sandbox", "loopwright.domain.verify.rubrics"}
 FOR_COMMITS = {"filelock", "pathspec", "loopwright.adapters.git.mirror"}
+NOT_FOR_STATUS = {
+    *("packaging", "psutil", "rich.live", "loopwright.adapters.git.command"),
+    *("loopwright.domain.llm.completions", "loopwright.features.scripting.schema"),
+}
 
 
 def imported_by(world, *words):
@@ -30,7 +34,7 @@ async def test_each_command_loads_only_what_it_uses(world):
     unused = FOR_THE_WORKER | FOR_OTHER_COMMANDS
     assert not imported_by(world, "goal", "x", "--id", "light", "--detach") & unused
     await until(lambda: world.model.requests)
-    assert not imported_by(world, "status", "light") & (unused | FOR_STARTING | FOR_COMMITS)
+    assert not imported_by(world, "status", "light") & (unused | FOR_STARTING | FOR_COMMITS | NOT_FOR_STATUS)
     assert not imported_by(world, "logs", "light") & (unused | FOR_STARTING | FOR_COMMITS)
     world.cli("cancel", "light")
     assert not imported_by(world, "diff", "light") & (unused | FOR_STARTING)

@@ -8,14 +8,16 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-
-import psutil
+from typing import TYPE_CHECKING
 
 from loopwright.adapters.host import usage
 from loopwright.adapters.host.ballast import Ballast
 from loopwright.domain.common.errors import DiskFull, LoopwrightError
 from loopwright.domain.workspace.disk import Reserve, Space, tells_of_a_full_disk
 from loopwright.settings import load_settings
+
+if TYPE_CHECKING:
+    import psutil
 
 _BUSY_POLL, _IDLE_POLL = 0.01, 0.2
 _RECENT_SECONDS, _RETRY_SECONDS = 1.0, 60.0
@@ -31,7 +33,7 @@ class Writer:
     """A command, or a step of ours such as a checkout."""
 
     folder: Path
-    processes: Callable[[], Iterable[psutil.Process]]
+    processes: Callable[[], Iterable["psutil.Process"]]
     stop: Callable[[], object]
     """Another thread calls this."""
     since: float = field(default_factory=lambda: time.time() - _CLOCK_TICK)
@@ -126,6 +128,8 @@ class DiskGuard:
         """
 
         def stop() -> None:
+            import psutil
+
             for process in writer.processes():
                 with contextlib.suppress(psutil.Error):
                     process.terminate()

@@ -6,10 +6,12 @@ import stat
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-
-import psutil
+from typing import TYPE_CHECKING
 
 from loopwright.domain.workspace.disk import Space
+
+if TYPE_CHECKING:  # It is slow to load, and a client only measures the disk.
+    import psutil
 
 Written = dict[int, tuple[str, int]]
 """Maps each inode to its path and the bytes that it takes."""
@@ -27,7 +29,7 @@ def measure(folder: Path) -> tuple[Space, Space]:
     return Space(disk.f_blocks * disk.f_frsize or sys.maxsize, disk.f_files or sys.maxsize), free
 
 
-def open_files(processes: Iterable[psutil.Process], device: int, since: float) -> Written:
+def open_files(processes: Iterable["psutil.Process"], device: int, since: float) -> Written:
     """Find what the processes are writing now, even outside their folder or in a file that has no name."""
     found: Written = {}
     for link in (link for process in processes for link in _entries(f"/proc/{process.pid}/fd")):
@@ -60,8 +62,10 @@ def total(written: Written) -> Space:
     return Space(sum(size for _, size in written.values()), len(written))
 
 
-def children_of(thread: int) -> list[psutil.Process]:
+def children_of(thread: int) -> list["psutil.Process"]:
     """Return the programs that a thread of this process started, and theirs. Only Linux can tell."""
+    import psutil
+
     found: list[psutil.Process] = []
     with contextlib.suppress(psutil.Error, OSError):
         for pid in Path(f"/proc/self/task/{thread}/children").read_text().split():

@@ -7,8 +7,6 @@ import sys
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
-import psutil
-
 from loopwright.adapters.llm.credentials import (
     KEY_VARIABLE,
     NO_KEY_VARIABLE,
@@ -104,6 +102,8 @@ class Stack:
         if (server := self.server.last()) and server.door:
             return [server.ports["port"], server.ports["ui-port"]]  # A dead server comes back on the same.
         if server := self.server.alive():
+            import psutil
+
             with contextlib.suppress(psutil.Error):
                 sockets = psutil.Process(server.pid).net_connections("tcp")
                 return [each.laddr.port for each in sockets if each.status == psutil.CONN_LISTEN]

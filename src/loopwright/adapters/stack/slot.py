@@ -16,7 +16,6 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Generic, TypeVar
 
-import psutil
 from pydantic import ValidationError
 
 from loopwright.domain.common.base import Record
@@ -154,6 +153,10 @@ def _try_lock(descriptor: int, kind: int) -> bool:
 
 
 def _has_exited(pid: int) -> bool:
+    with contextlib.suppress(OSError):  # Every command asks this, and psutil is slow to load.
+        return b"\nState:\tZ" in Path(f"/proc/{pid}/status").read_bytes()
+    import psutil
+
     try:
         return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:

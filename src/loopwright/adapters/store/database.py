@@ -14,7 +14,7 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from loopwright.adapters.store.blobs import Blobs, Results, shared_lock
 from loopwright.adapters.store.controls import Controls
-from loopwright.adapters.store.effects import EffectRows, Journal
+from loopwright.adapters.store.effects import EffectRows
 from loopwright.adapters.store.evidence import EvidenceRows
 from loopwright.adapters.store.followers import FollowerRows
 from loopwright.adapters.store.hosts import CURRENT_PLACEMENT, HEARTBEAT_SECONDS, Heartbeats, Hosts
@@ -61,7 +61,6 @@ class Tx:
         self.followers = FollowerRows(self)
         self.heartbeats = Heartbeats(self)
         self.hosts = Hosts(self)
-        self.journal = Journal(self)
         self.ledger = Ledger(self)
         self.memory = MemoryLog(self)
         self.proposals = Proposals(self)

@@ -6,8 +6,6 @@ from sqlalchemy import bindparam, insert, select
 
 from loopwright.adapters.store.locks import run_of
 from loopwright.adapters.store.schema import Rows, effects, upsert
-from loopwright.domain.common.errors import LoopwrightError
-from loopwright.features.scripting.schema import JournalEntry
 
 _RESULT = select(effects.c.result).where(effects.c.key == bindparam("effect"))
 _BEGIN = insert(effects)
@@ -35,21 +33,3 @@ class EffectRows(Rows):
 
     def finish(self, key: str, result: str) -> None:
         self._locks.in_tree(run_of(key)).send(_FINISH, key=key, result=result)
-
-
-class Journal(Rows):
-    def add(self, run: str, step: int, entry: JournalEntry) -> bool:
-        """Return False if an earlier attempt has added the entry."""
-        if self._tx.effects.claim(_key(run, step)).begun_before:
-            return False
-        self._tx.effects.finish(_key(run, step), entry.model_dump_json())
-        return True
-
-    def entry(self, run: str, step: int) -> JournalEntry:
-        if (stored := self._tx.effects.result(_key(run, step))) is None:
-            raise LoopwrightError(f"Step {step} of the script is not in the store. Start the script again.")
-        return JournalEntry.model_validate_json(stored)
-
-
-def _key(run: str, step: int) -> str:
-    return f"{run}/script/{step}"

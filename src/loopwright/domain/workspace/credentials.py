@@ -6,7 +6,6 @@ from collections import Counter
 from loopwright.domain.common.base import Record
 from loopwright.domain.common.secrets import SHORTEST
 from loopwright.domain.common.text import one_line
-from loopwright.domain.workspace.variables import is_secret_name
 
 CREDENTIALS, KEY_STORE = "credentials", "key store"
 UNENCRYPTED, ENDS_ENCRYPTION = "would not be encrypted", "takes files out of encryption"
@@ -104,6 +103,8 @@ def encrypts(git_filter: str) -> bool:
 
 def values_in(text: str) -> list[str]:
     """Return the lines of a secret file, or their values. A short one counts only under a secret's name."""
+    from loopwright.domain.workspace.variables import is_secret_name  # Its patterns are slow to compile.
+
     pairs = []
     for line in (line[:_LONGEST_LINE] for line in text.split("\n")):
         forms = (_VALUE.fullmatch(form) for form in {line, re.split(r"\s#", line)[0]})
