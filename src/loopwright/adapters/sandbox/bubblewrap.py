@@ -16,6 +16,7 @@ ISOLATION = (
 _DEFAULT_TMP_SIZE = 4_000_000_000
 
 
+@functools.cache
 def tmp_size(setting: int | None) -> int:
     return setting or min(_DEFAULT_TMP_SIZE, psutil.virtual_memory().total // 4)
 

@@ -54,9 +54,11 @@ def _launchers(site: CommandEnvironment, folders: WorktreeFolders) -> dict[str, 
     installed = _installed_scripts(site, folders)
     starts = [site.folder, *(folder for check in site.checks for folder in entered(check))]
     places = list(dict.fromkeys([*(above for each in starts for above in upwards(each)), *installed]))
-    tree = _manifests(folders.tree, places)
+    if not (texts := _manifests(folders.tree, places)):
+        return {}
+    tree = _as_tree(texts)
     members = [each for place in places for each in _possible_members(folders.tree, tree, place)]
-    tree = _manifests(folders.tree, [*places, *members])
+    tree = _as_tree(texts | _manifests(folders.tree, members))
 
     launchers, workspaces = {}, node_projects(tree)
     for member in (member for project in workspaces for member in project.members):
@@ -102,9 +104,12 @@ def _possible_members(root: Path, tree: FileTree, folder: str) -> list[str]:
     return sorted(str(file.parent.relative_to(root)) for file in matches(root / folder, inside))
 
 
-def _manifests(root: Path, folders: list[str]) -> FileTree:
+def _manifests(root: Path, folders: list[str]) -> dict[str, str]:
     paths = (posixpath.join(folder, name) for folder in folders for name in _FILES)
-    texts = {path: text for path in paths if (text := _text(root / path))}
+    return {path: text for path in paths if (text := _text(root / path))}
+
+
+def _as_tree(texts: dict[str, str]) -> FileTree:
     return FileTree(dict.fromkeys(texts, ""), texts.__getitem__)
 
 
