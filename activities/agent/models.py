@@ -158,6 +158,15 @@ def _admit(tx: Tx, spec: Spec, turn: Turn, known: list[TranscriptEntry]) -> _Adm
     """Obey the control row and reserve the call's worst cost, or say why the call must wait."""
     conversation, root = turn.conversation, turn.root
     role, info = ROLES[conversation.role], spec.lineup.models[conversation.model]
+    after = known[-1].position if known else 0
+    tx.sql.prefetch(
+        lambda: tx.controls.get(root),
+        lambda: tx.records.has_ended(root),
+        lambda: tx.memory.skill_subjects(turn.run),
+        lambda: tx.transcripts.head(conversation.key),
+        lambda: tx.transcripts.entries(conversation.key, after),
+        lambda: tx.ledger.account(root),
+    )
     control = tx.controls.get(root)
     if must_wait := obey(tx, control):
         return must_wait
@@ -175,7 +184,7 @@ def _admit(tx: Tx, spec: Spec, turn: Turn, known: list[TranscriptEntry]) -> _Adm
     if info.is_elsewhere:  # Some servers refuse a call whose prompt and longest reply exceed the context.
         room = info.context - quote.known_tokens - quote.new_tokens
         quote = replace(quote, usual=max(min(usual, room), least))
-    entries = known + tx.transcripts.entries(conversation.key, known[-1].position if known else 0)
+    entries = known + tx.transcripts.entries(conversation.key, after)
     messages, held_prompts = as_messages(entries)
     if role.output and not opening_fits(messages):  # A verdict must not rest on missing images.
         reason = "There are more images than one request can hold. Use fewer or smaller ones."

@@ -311,3 +311,22 @@ async def test_text_stays_text_in_a_batch(hosts):
     await hosts[0].write(add_run, "run")
     await hosts[0].note("run", "warning", text)
     assert (await hosts[0].status("run")).events[0].text == text.replace("\0", "\ufffd")
+
+
+async def test_prefetched_reads_share_a_trip_and_do_not_outlast_a_write(hosts):
+    await hosts[0].write(add_run, "fetched")
+
+    def work(tx):
+        reads = (
+            lambda: tx.records.root("fetched"),
+            lambda: tx.records.exists("none"),
+            lambda: tx.controls.get("fetched").paused,
+        )
+        with mock.patch.object(tx.sql, "_execute", wraps=tx.sql._execute) as trips:
+            tx.sql.prefetch(*reads)
+            assert [read() for read in reads] == ["fetched", False, False]
+        assert trips.call_count == 1
+        tx.records.set_activity("fetched", "later")
+        return tx.records.status("fetched").activity
+
+    assert await hosts[0].write_in("fetched", work) == "later"

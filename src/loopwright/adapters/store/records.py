@@ -35,6 +35,10 @@ _UPDATE = update(runs).where(runs.c.key == bindparam("which"))
 _ROW = select(runs).where(runs.c.key == bindparam("key"))
 _NEWEST = select(runs.c.key).where(runs.c.id == bindparam("id")).order_by(runs.c.started.desc()).limit(1)
 _WORKFLOW = select(runs.c.id, runs.c.execution).where(runs.c.key == bindparam("key"))
+_UNSAVED = select(results.c.run, results.c.content).where(
+    results.c.kind == UnsavedWork.stored_kind, results.c.position > bindparam("after")
+)
+_LAST_RESULT = select(func.max(results.c.position).label("position"))
 _CREATE, _ADD_EVENT, _ADD_REFUSAL = insert(runs), insert(events), insert(refusals)
 _DELETE = delete(runs).where(runs.c.key == bindparam("key"))
 _CONTINUE = _UPDATE.where(runs.c.continued_by.is_(None)).returning(runs.c.key)
@@ -186,10 +190,10 @@ class Records(Rows):
 
     def marked_unsaved(self, after: int) -> tuple[list[str], int]:
         """List the runs whose `UnsavedWork` lies past a position in the results, and return the last one."""
-        marks = select(results.c.run, results.c.content).filter_by(kind=UnsavedWork.stored_kind)
-        rows = self._db.execute(marks.where(results.c.position > after))
+        self._sql.prefetch(lambda: self._sql.all(_UNSAVED, after=after), lambda: self._sql.all(_LAST_RESULT))
+        rows = self._sql.all(_UNSAVED, after=after)
         keys = [key for key, mark in rows if UnsavedWork.model_validate_json(mark).reason]
-        return keys, self._db.scalar(select(func.max(results.c.position))) or 0
+        return keys, self._sql.scalar(_LAST_RESULT) or 0
 
     def note_outage(self, run_id: str, cause: str) -> None:
         """Say what the live root run with this id is retrying. An empty cause says that it is over."""

@@ -19,6 +19,13 @@ from sqlalchemy.sql.compiler import SQLCompiler
 _Convert = Callable[[Any], Any]
 
 
+class _Unanswered(BaseException):
+    """Stops a read that is being prefetched at its query. No handler inside the read may catch it."""
+
+    def __init__(self, statement: ClauseElement, values: dict[str, Any]) -> None:
+        self.statement, self.values = statement, values
+
+
 class Queries(ABC):
     """Reads. Rows are named tuples."""
 
@@ -36,6 +43,12 @@ class Queries(ABC):
     def scalar(self, query: Select[*tuple[Any, ...]], /, **values: Any) -> Any:
         row = self.first(query, **values)
         return row and row[0]
+
+    def prefetch(self, *reads: Callable[[], object]) -> None:  # noqa: B027
+        """Announce reads that are about to be made, so that a remote database answers them in one trip.
+
+        Each may be run up to its first query that has no answer yet, so it must change nothing.
+        """
 
     @abstractmethod
     def _rows(self, statement: ClauseElement, values: dict[str, Any]) -> list[Any]: ...
@@ -80,13 +93,13 @@ class Statements(Queries):
         return list(map(compiled.row, self._fetch(compiled.sql, compiled.bind(values))))
 
     def _fetch(self, sql: str, values: dict[str, Any]) -> list[Any]:
-        return self._execute(sql, values)
+        return self._execute(sql, values)[-1]
 
-    def _execute(self, *statement: Any) -> list[Any]:
-        """Return the last result's rows. Fail as SQLAlchemy would, so that there is one kind of error."""
+    def _execute(self, *statement: Any) -> list[list[Any]]:
+        """Return each result's rows. Fail as SQLAlchemy would, so that there is one kind of error."""
         dialect = self._db.dialect
         try:
-            return self._last_rows(self._cursor.execute(*statement))
+            return self._results(self._cursor.execute(*statement))
         except dialect.loaded_dbapi.Error as error:
             if is_lost := dialect.is_disconnect(error, self._db.connection.dbapi_connection, self._cursor):
                 self._db.invalidate(error)
@@ -95,8 +108,8 @@ class Statements(Queries):
                 "", None, error, dialect.loaded_dbapi.Error, connection_invalidated=is_lost, dialect=dialect
             ) from error
 
-    def _last_rows(self, cursor: Any) -> list[Any]:
-        return list(cursor.fetchall())
+    def _results(self, cursor: Any) -> list[list[Any]]:
+        return [cursor.fetchall()]
 
 
 class BatchedStatements(Statements):
@@ -109,6 +122,25 @@ class BatchedStatements(Statements):
         super().__init__(db)
         self._held_back: list[str] = []
         self._answers: dict[tuple[object, ...], list[Any]] = {}
+        self._is_prefetching = False
+
+    def prefetch(self, *reads: Callable[[], object]) -> None:
+        wanted, self._is_prefetching = {}, True
+        try:
+            for read in reads:
+                try:
+                    read()
+                except _Unanswered as query:
+                    compiled = _compiled(query.statement, self._dialect, tuple(query.values))
+                    wanted[query.statement, *query.values.items()] = compiled, compiled.bind(query.values)
+        finally:
+            self._is_prefetching = False
+        if not wanted:
+            return
+        self._held_back += [self._quoted(compiled.sql, values) for compiled, values in wanted.values()]
+        results = self._send_all()[-len(wanted) :]
+        for (question, (compiled, _)), rows in zip(wanted.items(), results, strict=True):
+            self._answers[question] = list(map(compiled.row, rows))
 
     def returning(self, statement: ClauseElement, /, **values: Any) -> list[Any]:
         self.forget_answers()
@@ -116,7 +148,7 @@ class BatchedStatements(Statements):
 
     def send_sql(self, sql: str, values: dict[str, Any] | None = None) -> None:
         self.forget_answers()
-        self._held_back.append(sql if values is None else self._cursor.mogrify(sql, without_nuls(values)))
+        self._held_back.append(sql if values is None else self._quoted(sql, values))
 
     def forget_answers(self) -> None:
         self._answers.clear()
@@ -145,22 +177,31 @@ class BatchedStatements(Statements):
         return ClientCursor(connection)
 
     def _fetch(self, sql: str, values: dict[str, Any]) -> list[Any]:
-        self._held_back.append(self._cursor.mogrify(sql, without_nuls(values)))
-        return self._send_all()
+        self._held_back.append(self._quoted(sql, values))
+        return self._send_all()[-1]
+
+    def _quoted(self, sql: str, values: dict[str, Any]) -> str:
+        return str(self._cursor.mogrify(sql, without_nuls(values)))
 
     def _rows(self, statement: ClauseElement, values: dict[str, Any]) -> list[Any]:
         if (question := (statement, *values.items())) not in self._answers:
+            if self._is_prefetching:
+                raise _Unanswered(statement, values)
             self._answers[question] = super()._rows(statement, values)
         return list(self._answers[question])
 
-    def _send_all(self) -> list[Any]:
+    def _send_all(self) -> list[list[Any]]:
         batch, self._held_back = ";\n".join(self._held_back), []
         return self._execute(batch)
 
-    def _last_rows(self, cursor: Any) -> list[Any]:
+    def _results(self, cursor: Any) -> list[list[Any]]:
+        def rows() -> list[Any]:
+            return list(cursor.fetchall()) if cursor.rowcount > 0 and cursor.pgresult.nfields else []
+
+        results = [rows()]
         while cursor.nextset():
-            pass
-        return list(cursor.fetchall()) if cursor.rowcount > 0 and cursor.pgresult.nfields else []
+            results.append(rows())
+        return results
 
 
 def without_nuls(values: dict[str, Any]) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import bindparam, func, select
@@ -18,7 +19,7 @@ from loopwright.domain.llm.accounts import token_limit
 from loopwright.domain.llm.models import to_dollars, to_nanos
 from loopwright.domain.runs.hosts import silent_host
 from loopwright.domain.runs.next_steps import next_step
-from loopwright.domain.runs.outages import UnsavedWork
+from loopwright.domain.runs.outages import Outage, UnsavedWork
 from loopwright.domain.runs.receipts import IterationEvidence, Receipt, Round, labelled
 from loopwright.domain.runs.requests import GoalRequest
 from loopwright.domain.runs.spec import Spec
@@ -45,8 +46,19 @@ _CHILDREN = (
 
 def status_of(tx: Tx, row: Any) -> RunStatus:
     key = row.key
-    spec = tx.blobs.load(row.spec, Spec)
     status = RunStatus.model_validate_json(row.record)
+    tx.sql.prefetch(
+        *(partial(tx.blobs.bytes, ref) for ref in (row.spec, row.submission, row.evidence) if ref),
+        lambda: tx.ledger.account(key),
+        lambda: tx.ledger.costs(row.root, key),
+        lambda: _events(tx, key),
+        lambda: _children(tx, key),
+        lambda: tx.results.get(key, WorkSummary, status.commit or ""),
+        lambda: tx.results.all(key, RefusedHost),
+        lambda: tx.results.get(key, UnsavedWork) if status.ended else tx.results.get(row.root, Outage),
+        lambda: status.ended or tx.controls.get(row.root),
+    )
+    spec = tx.blobs.load(row.spec, Spec)
     status.goal, status.repo = spec.shown_goal, spec.site.origin
     status.includes_uncommitted, status.withheld_edits = spec.snapshot, spec.withheld_edits
     status.continues = spec.request.continues if isinstance(spec.request, GoalRequest) else None
@@ -121,7 +133,7 @@ def _hindrance(tx: Tx, key: str, root: str) -> str:
     if cause := tx.records.retrying(root):
         left = tx.controls.get(root).throttled_until - time.time()
         return f"{cause} Trying again" + (f" in {format_duration(left)}." if left >= 1 else ".")
-    host = tx.hosts.silent_host_of(key) or tx.hosts.silent_host_of(root)
+    host = tx.hosts.silent_host_of(key) or (root != key and tx.hosts.silent_host_of(root))
     return silent_host(host) if host else ""
 
 
