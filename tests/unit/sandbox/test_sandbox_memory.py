@@ -33,7 +33,7 @@ async def test_every_folder_in_memory_is_bounded(small):
 
 
 async def test_a_checks_outcome_names_the_full_folder(bwrap, activities, monkeypatch):
-    monkeypatch.setattr("loopwright.adapters.sandbox.bubblewrap._DEFAULT_TMP_SIZE", 10_000_000)
+    monkeypatch.setattr("loopwright.adapters.sandbox.backends.tmp_size", lambda _: 10_000_000)
     run = await activities.open(checks=[f"{WRITE} /tmp/x"], flaky_reruns=0)
     check = (await run.evidence(await run.baseline())).criteria[0].check
     assert check.outcome == "exit status 1; probably for want of room in /tmp" and "$HOME" in check.excerpt

@@ -18,6 +18,7 @@ from loopwright.adapters.store.database import Store
 from loopwright.client.home import Home
 from loopwright.domain.common.errors import Unavailable
 from loopwright.domain.runs import outages
+from loopwright.domain.runs.context import run_key
 from loopwright.features.routines.io.schedules import Schedules
 from loopwright.features.routines.logic import queue
 from loopwright.features.routines.schema.definitions import Trigger
@@ -175,6 +176,11 @@ async def test_a_run_keeps_its_place_until_it_ends_whatever_is_pressed(
 ):
     await routine.add(QUICK)
     released = real_flow.hold("record")
+    if button == "cancel":  # Work that ends before a cancel is seen keeps its own ending.
+        opened = real_flow.calls
+        real_flow.hold(
+            "advance_script", lambda step: step.cursor.run == run_key(opened("open_run")[0].execution)
+        )
     first, second = await routine.send(2)
     await until(lambda: real_flow.calls("record"))
     if button.startswith("EVENT"):
