@@ -6,6 +6,7 @@ import subprocess
 import tempfile
 import time
 from pathlib import Path
+from statistics import fmean
 
 import psutil
 from tests.support.harness import commit, make_repo
@@ -58,14 +59,13 @@ async def checks(model: Model, arguments: argparse.Namespace, results: Results) 
 
 def _time_goals(version: Version, model: Model, repo: Path) -> dict[str, float]:
     """Run a goal, the same goal again, and on a new commit one whose maker also adds a test."""
-    began = time.perf_counter()
-    subprocess.run(
-        _CHECK.split(), cwd=repo, env={"PATH": PATH, "PYTHONDONTWRITEBYTECODE": "1"}, capture_output=True
-    )
-    one_run = time.perf_counter() - began
+    plain_runs = [_run_plainly(repo)]
 
     def goal(task: Task) -> tuple[float, float]:
+        """The machine's speed drifts, so the unit is measured before the goal and after it."""
         [timing] = version.run([task], repo, [_CHECK])
+        plain_runs.append(_run_plainly(repo))
+        one_run = fmean(plain_runs[-2:])
         return (model.notes(task)["began"] - timing.began) / one_run, timing.seconds / one_run
 
     (start, end), (known_start, _) = goal(Task(1)), goal(Task(1))
@@ -76,6 +76,12 @@ def _time_goals(version: Version, model: Model, repo: Path) -> dict[str, float]:
         "goal_end_runs": end,
         "tested_goal_end_runs": goal(Task(1, adds_test=True))[1],
     }
+
+
+def _run_plainly(repo: Path) -> float:
+    env, began = {"PATH": PATH, "PYTHONDONTWRITEBYTECODE": "1"}, time.perf_counter()
+    subprocess.run(_CHECK.split(), cwd=repo, env=env, capture_output=True)
+    return time.perf_counter() - began
 
 
 async def _count_base_runs(version: Version, repo: Path) -> int:

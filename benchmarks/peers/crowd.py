@@ -39,7 +39,7 @@ async def _measure(harness: Contender, model: Model, tasks: list[Task]) -> dict[
     worker = psutil.Process(harness.pid)
     watched = {
         "worker": worker,
-        "server": psutil.Process(harness.world.stack.server.alive().pid),
+        "server": max(psutil.Process(harness.world.stack.server.alive().pid).children(True), key=_cpu),
         "stand_in": psutil.Process(model.pid),
         "client": psutil.Process(),
     }
