@@ -11,6 +11,7 @@ from harness import CHECK, FIX, FIXER, git, processes, reaches, until
 from temporalio import client
 
 from loopwright import Client, LoopwrightError
+from loopwright.activities.runtime.recovery import _KNOWN_OPEN_FOR
 from loopwright.testing import bash, by_turn, say, steps
 
 pytestmark = pytest.mark.usefixtures("lean")
@@ -111,6 +112,7 @@ async def test_after_a_reset_no_agent_makes_another_call(world, temporal_cli, po
     await until(lambda: len(world.requests("maker")) == 2)
     done = world.temporal_cli(temporal_cli, "reset", "-w", run.id, "--type", point, "--reason", "again")
     assert done.returncode == 0, done.stderr
+    await asyncio.sleep(_KNOWN_OPEN_FOR)  # A worker trusts its last look for longer than a turn takes.
     was_reset.set()
 
     await until(lambda: not world.worktrees())  # Nobody asks, so it is the worker that notices.
