@@ -2,11 +2,20 @@
 
 import asyncio
 import re
+import time
 from collections import OrderedDict
+from dataclasses import dataclass
+from pathlib import Path
 
 from loopwright.activities.runtime.dependencies import SharedAdapters
 from loopwright.activities.verify.check_runner import CheckRunner, with_its_stop
-from loopwright.adapters.host.kept_checks import KeptCheck, KeptChecks, KeptRound, environment_digest
+from loopwright.adapters.host.kept_checks import (
+    KeptCheck,
+    KeptChecks,
+    KeptRound,
+    check_environment,
+    last_edit,
+)
 from loopwright.adapters.store.database import Tx
 from loopwright.domain.common.text import digest
 from loopwright.domain.runs.spec import Spec
@@ -26,20 +35,28 @@ def is_shared(spec: Spec, checking: schema.CheckContext) -> bool:
     return checking.reuses and site.is_self_contained and not (varies or site.sealed or site.stranger_run)
 
 
+@dataclass
+class _Conditions:
+    """What one run's rounds rest on, apart from their commands."""
+
+    digest: str
+    installed: list[Path]
+    edited_at: float | None = None
+    """This takes a search of all that is installed, so it is only found once a kept round is to be used."""
+
+
 class BaseRounds:
     """A round is kept whole, since one check may need what the one before it has built."""
 
     def __init__(self, shared: SharedAdapters, runner: CheckRunner) -> None:
         self._store, self._mirrors, self._worktrees = shared.store, shared.mirrors, shared.worktrees
         self._runner, self._kept = runner, KeptChecks(shared.settings.home)
-        self._conditions: OrderedDict[str, str] = OrderedDict()
+        self._conditions: OrderedDict[str, _Conditions] = OrderedDict()
         self._under_way: dict[str, asyncio.Future[bool]] = {}
         """Each future tells whether the run that took the round on has seen it through."""
 
     async def has(self, spec: Spec, checking: schema.CheckContext) -> bool:
-        if not is_shared(spec, checking):
-            return False
-        return bool(await asyncio.to_thread(self._kept.get, await self._key(spec, checking)))
+        return is_shared(spec, checking) and bool(await self._kept_round(spec, checking))
 
     async def outputs(self, spec: Spec, checking: schema.CheckContext) -> Outputs:
         """Take the round that is kept, or that another run is measuring, or else measure it."""
@@ -53,7 +70,7 @@ class BaseRounds:
         ended = self._under_way[key] = asyncio.Future()
         outputs: Outputs = {}
         try:
-            if kept := await asyncio.to_thread(self._kept.get, key):
+            if kept := await self._kept_round(spec, checking):
                 outputs = await self._store.write_under(None, _take, spec, checking, kept)
             else:
                 outputs = await self._measure(spec, checking, key)
@@ -65,39 +82,52 @@ class BaseRounds:
 
     async def _measure(self, spec: Spec, checking: schema.CheckContext, key: str) -> Outputs:
         outputs: Outputs = {}
+        began = time.time()
         for name in checking.criteria:
             outputs[name] = output = await self._runner.run(spec, checking, name)
             if output.unrunnable and name != checking.criteria[-1]:
                 # The run may end here, so it must not wait for the other checks first.
                 return outputs
         if all(output.is_repeatable for output in outputs.values()):
-            kept = await self._store.read(_copy, checking.workspace.run, outputs)
+            kept = await self._store.read(_copy, checking.workspace.run, began, outputs)
             await asyncio.to_thread(self._kept.put, key, kept)
         return outputs
 
+    async def _kept_round(self, spec: Spec, checking: schema.CheckContext) -> KeptRound | None:
+        kept = await asyncio.to_thread(self._kept.get, await self._key(spec, checking))
+        if not kept or kept.run == checking.workspace.run:
+            return kept
+        conditions = await self._conditions_of(spec, checking)
+        if conditions.edited_at is None:
+            conditions.edited_at = await asyncio.to_thread(last_edit, conditions.installed)
+        return kept if conditions.edited_at < kept.began else None
+
     async def _key(self, spec: Spec, checking: schema.CheckContext) -> str:
+        conditions = await self._conditions_of(spec, checking)
+        commands = {each.id: each.command for each in spec.criteria}
+        return digest(conditions.digest, [commands[name] for name in checking.criteria], checking.rerun)
+
+    async def _conditions_of(self, spec: Spec, checking: schema.CheckContext) -> _Conditions:
         run, options = checking.workspace.run, spec.options
         if run not in self._conditions:
             site = spec.site.for_checks(checking.beside_a_maker)
             _, launch = await self._worktrees.enter(site, checking.workspace)
-            environment = await asyncio.to_thread(environment_digest, site, launch)
+            environment = await asyncio.to_thread(check_environment, site, launch)
+            tree = await self._mirrors.tree(site.mirror, spec.base)
             rules = options.allow_failing, options.check_timeout, options.test_report
-            self._conditions[run] = digest(
-                await self._mirrors.tree(site.mirror, spec.base), environment, rules
-            )
+            self._conditions[run] = _Conditions(digest(tree, environment.digest, rules), environment.folders)
             if len(self._conditions) > _RUNS_REMEMBERED:
                 self._conditions.popitem(last=False)
-        commands = {each.id: each.command for each in spec.criteria}
-        return digest(self._conditions[run], [commands[name] for name in checking.criteria], checking.rerun)
+        return self._conditions[run]
 
 
-def _copy(tx: Tx, run: str, outputs: Outputs) -> KeptRound:
+def _copy(tx: Tx, run: str, began: float, outputs: Outputs) -> KeptRound:
     results = [tx.blobs.load(output.result, CheckResult) for output in outputs.values()]
     checks = [
         KeptCheck(result=each, texts=[tx.blobs.text(ref) for ref in (each.output, each.executed) if ref])
         for each in results
     ]
-    return KeptRound(run=run, checks=checks)
+    return KeptRound(run=run, began=began, checks=checks)
 
 
 def _take(tx: Tx, spec: Spec, checking: schema.CheckContext, kept: KeptRound) -> Outputs:

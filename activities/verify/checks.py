@@ -100,13 +100,14 @@ class CheckActivities:
         was_flaky = any(check.command in flaky for check in rounds[0].values())
         reruns = spec.options.flaky_reruns if was_flaky or not checking.original else 0
         in_place = spec.site.reaches_outside or is_instant(rounds[0])
+        criteria = _to_repeat(spec, request.checks)
         while due := reruns_due(rounds, reruns, was_flaky):
             numbers = {"rerun": len(rounds), "rounds": len(rounds) + due}
-            again = checking.model_copy(update=numbers | {"first": first, "criteria": list(first)})
+            again = checking.model_copy(update=numbers | {"first": first, "criteria": criteria})
             if not (in_place or (not request.reruns and await self._base.has(spec, again))):
-                return combine_reruns(rounds), await self._plan(spec, checking, rounds, due)
-            results = {name: (await self._run(spec, again, name)).result for name in first}
-            rounds.append(await self._store.read(load_checks, results))
+                return combine_reruns(rounds), await self._plan(spec, again, rounds, due)
+            results = {name: (await self._run(spec, again, name)).result for name in criteria}
+            rounds.append(await self._store.read(load_checks, gates(spec, results)))
         return combine_reruns(rounds), None
 
     async def _plan(
@@ -122,7 +123,7 @@ class CheckActivities:
             can_wait = not (spec.options.allow_failing or has_installs)
         return schema.DueReruns(
             numbers=list(range(len(rounds), len(rounds) + min(due, 1 if alone else most))),
-            criteria=list(rounds[0]),
+            criteria=checking.criteria,
             rounds=len(rounds) + due,
             alone=alone,
             can_wait=can_wait,
@@ -160,6 +161,14 @@ class CheckActivities:
 def gates(spec: Spec, checks: dict[str, Ref]) -> dict[str, Ref]:
     """Return the checks that pass or fail, in the order in which they run."""
     return {c.id: checks[c.id] for c in spec.criteria if c.id in checks and not c.measured}
+
+
+def _to_repeat(spec: Spec, checks: dict[str, Ref]) -> list[str]:
+    """Leave out the measurements at the end. An earlier one may build what a check needs."""
+    ran = [c for c in spec.criteria if c.id in checks]
+    while ran and ran[-1].measured:
+        ran.pop()
+    return [c.id for c in ran]
 
 
 def load_checks(tx: Tx, checks: dict[str, Ref]) -> CheckRound:

@@ -11,6 +11,12 @@ from loopwright.testing import after_trying, bash, steps, verdict
 
 pytestmark = pytest.mark.usefixtures("real_flow", "slow_checks", "bwrap")
 
+NEEDS_A_BUILD = """
+- It is small (measured via: echo 1 > built; wc -c built)
+- It was built (run: test -e built)
+- It is quick (measured via: echo 1)
+"""
+
 
 class Reruns:
     """Holds each rerun back until its side is released, and can change how one ends."""
@@ -63,6 +69,19 @@ async def test_the_maker_and_the_verifier_wait_for_no_rerun_but_the_ending_does(
     assert real_flow.worktrees() == []
 
 
+async def test_a_rerun_repeats_a_measurement_whose_build_a_later_check_needs(real_flow, reruns):
+    commit(real_flow.repo, {"done.md": NEEDS_A_BUILD})
+    reruns.release()
+    result = await (
+        await start(real_flow, rubric=real_flow.repo / "done.md", flaky_reruns=2, max_iterations=1)
+    ).result()
+
+    assert result.status == "verified" and result.criteria[2].check.reruns == [True, True]
+    assert {call.criterion for call in real_flow.calls("run_check") if call.checking.rerun} == {
+        each.id for each in result.criteria[:3]
+    }
+
+
 async def test_a_rerun_that_fails_overrules_the_verifiers_pass(real_flow, reruns):
     reruns.endings["result", 1] = {"exit_code": 1}
     run = await start(real_flow, max_iterations=1)
@@ -91,7 +110,8 @@ async def test_a_rerun_that_was_crowded_out_is_a_doubt_and_no_failure(real_flow,
     result = await (await start(real_flow)).result()
 
     assert result.status == "verified" and "while the machine was busy" in result.proof.doubts[0]
-    assert [call.checking.alone for call in real_flow.calls("run_check")][-5:] == [True] * 5
+    of_the_result = [call.checking for call in real_flow.calls("run_check") if not call.checking.baseline]
+    assert [each.alone for each in of_the_result][-5:] == [True] * 5
     assert "while the machine was busy" in real_flow.requests("verifier")[-1].text
 
 

@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator
 from importlib.metadata import version
 from pathlib import Path
+from typing import NamedTuple
 
 from pydantic import ValidationError
 
@@ -26,6 +27,7 @@ _IN_A_PREFIX = ("bin", "conda-meta", "lib/node_modules", "lib/*/site-packages", 
 _IN_A_MANAGER = ("version", "settings.toml", "alias/*")
 _VERSIONS = {"versions": ("*", "node/*"), "installs": ("*/*",), "toolchains": ("*",)}
 _IN_A_DEPENDENCY = ("*", "@*/*", "lib/*/site-packages/*")
+_CACHES = ("__pycache__", ".cache", ".vite", ".vite-temp")
 _OF_THE_RUN = {"base", "before_makers", "branch_tip", "installs_of", "inherits", "toolchain"}
 
 
@@ -38,7 +40,17 @@ class KeptCheck(Record):
 
 class KeptRound(Record):
     run: str
+    began: float
     checks: list[KeptCheck]
+
+
+class CheckEnvironment(NamedTuple):
+    """What a check sees beside its commit: settings, variables, programs and installed packages."""
+
+    digest: str
+    """This is quick to make, so it only notices what an installer would change."""
+    folders: list[Path]
+    """These hold the programs and the packages."""
 
 
 class KeptChecks:
@@ -63,8 +75,7 @@ def _has_expired(file: Path) -> bool:
     return not 0 <= time.time() + 60 - file.stat().st_mtime < _KEPT_SECONDS
 
 
-def environment_digest(site: CommandEnvironment, launch: LaunchConfig) -> str:
-    """Digest what a check sees beside its commit: settings, variables, programs and installed packages."""
+def check_environment(site: CommandEnvironment, launch: LaunchConfig) -> CheckEnvironment:
     watched = list(map(Path, _SYSTEM))
     for folder in map(Path, launch.environment["PATH"].split(os.pathsep)):
         if folder.is_absolute():
@@ -79,7 +90,28 @@ def environment_digest(site: CommandEnvironment, launch: LaunchConfig) -> str:
             watched += _installed_in(mount.source)
     stamps = [(str(path), _stamp(path)) for path in dict.fromkeys(watched)]
     settings, variables = site.model_dump(exclude=_OF_THE_RUN), sorted(launch.environment.items())
-    return digest(version("loopwright"), settings, variables, stamps, copies)
+    # The system's own folders, such as /usr, are too large to search, and only its installer writes there.
+    own = {path for path in watched if len(path.parts) > 2 and not path.is_relative_to("/nix")}
+    outermost = [path for path in own if own.isdisjoint(path.parents)]
+    return CheckEnvironment(digest(version("loopwright"), settings, variables, stamps, copies), outermost)
+
+
+def last_edit(folders: list[Path]) -> float:
+    """Return when any file in the folders last changed, which shows an edit inside an installed package."""
+    newest, pending = 0.0, list(map(str, folders))
+    while pending:
+        with contextlib.suppress(OSError), os.scandir(folder := pending.pop()) as entries:
+            changed = os.stat(folder).st_ctime  # noqa: PTH116
+            for entry in entries:
+                if entry.name in _CACHES:
+                    # Making a cache changes its folder, and is no edit.
+                    changed = changed if changed > entry.stat().st_ctime else 0
+                elif entry.is_dir(follow_symlinks=False):
+                    pending.append(entry.path)
+                else:
+                    newest = max(newest, entry.stat(follow_symlinks=False).st_ctime)
+            newest = max(newest, changed)
+    return newest
 
 
 def _installed_in(tool: Path) -> Iterator[Path]:
@@ -101,11 +133,7 @@ def _texts(copy: Path) -> list[str]:
 def _matching(folder: Path, patterns: tuple[str, ...]) -> Iterator[Path]:
     for pattern in patterns:
         with contextlib.suppress(OSError):
-            yield from sorted(path for path in folder.glob(pattern) if not _is_a_cache(path))
-
-
-def _is_a_cache(path: Path) -> bool:
-    return path.name in ("__pycache__", ".cache", ".vite", ".vite-temp")
+            yield from sorted(path for path in folder.glob(pattern) if path.name not in _CACHES)
 
 
 def _stamp(path: Path) -> int:
