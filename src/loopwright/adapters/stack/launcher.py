@@ -267,7 +267,7 @@ class Stack:
         raise (self.worker if self.server.alive() else self.server).failure("stopped while starting")
 
     def _ensure_server(self, say: Progress) -> ServerRecord:
-        from loopwright.adapters.store.database import check_store  # SQLAlchemy is slow to load.
+        from loopwright.adapters.store.database import check_store, ensure_store  # It is slow to load.
 
         check_store(self._home, None)  # Check first: an older version must not stop a newer one's worker.
         self._stopped.unlink(missing_ok=True)
@@ -276,10 +276,15 @@ class Stack:
         with ThreadPoolExecutor() as pool:  # Each runs a program to try it.
             door = pool.submit(find_door, self._settings, say)
             temporal, bwrap = find_temporal(self._settings, say), door.result()
-        say("Replacing the Temporal server, which has no door" if server else "Starting the Temporal server")
-        if not bwrap:
-            say("Warning: the server has no door, so other users and web pages can run commands as you.")
-        return start_server(self.server, temporal, bwrap)
+            say(
+                "Replacing the Temporal server, which has no door"
+                if server
+                else "Starting the Temporal server"
+            )
+            if not bwrap:
+                say("Warning: the server has no door, so other users and web pages can run commands as you.")
+            pool.submit(ensure_store, self._home)  # If that fails, the worker tries and reports why.
+            return start_server(self.server, temporal, bwrap)
 
     def _retire_worker(self, caller: WorkerIdentity, say: Progress) -> None:
         from loopwright.adapters.sandbox.backends import sandboxes
@@ -323,6 +328,8 @@ class Stack:
         environ["LOOPWRIGHT_PROVIDER"] = settings.provider
         environ["LOOPWRIGHT_API_KEY_COMMAND"] = settings.api_key_command or ""
         environ[NO_KEY_VARIABLE] = "" if identity.has_credentials else "1"
+        # By default glibc gives each thread a heap of its own, and keeps each at its peak size.
+        environ.setdefault("MALLOC_ARENA_MAX", "2")
         command = [sys.executable, "-P", "-m", "loopwright.workers", server.address]
         pid = self.worker.spawn(lambda lock: [*command, str(lock)], environ)
         self.worker.write(WorkerRecord(pid=pid, address=server.address, identity=identity, awaited=awaited))

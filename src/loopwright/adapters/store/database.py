@@ -276,13 +276,14 @@ class Store:
         return self._transactions.revision not in (None, REVISION)
 
     async def migrate(self, revision: str = REVISION) -> None:
-        from alembic import command, config  # Alembic is slow to load, and clients seldom need it.
-
         def upgrade(tx: Tx) -> None:
-            settings = config.Config(attributes={"connection": tx.db})
-            settings.set_main_option("script_location", "loopwright.adapters.store:migrations")
-            with tx.locks.alone().without_a_time_limit():
-                command.upgrade(settings, revision)
+            if self._transactions.revision != revision:
+                from alembic import command, config  # It takes 20 MB, which a worker would keep for good.
+
+                settings = config.Config(attributes={"connection": tx.db})
+                settings.set_main_option("script_location", "loopwright.adapters.store:migrations")
+                with tx.locks.alone().without_a_time_limit():
+                    command.upgrade(settings, revision)
             tx.hosts.ensure_store_id()
             if revision == REVISION:
                 tx.standings.fill()
@@ -360,3 +361,10 @@ def check_store(home: Path, url: str | None) -> bool:
         except SQLAlchemyError as error:
             cause = getattr(error, "orig", error)
             raise LoopwrightError(f"The store is damaged ({cause}). Restore a backup.") from None
+
+
+def ensure_store(home: Path) -> None:
+    """Create a new home's store, blocking. An older store is left to the worker that will use it."""
+    if not check_store(home, None):
+        with contextlib.closing(Store(home, None)) as store:
+            asyncio.run(store.migrate())
