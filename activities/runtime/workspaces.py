@@ -52,17 +52,14 @@ class WorkspaceActivities:
         finisher = Finisher(self._store, self._mirrors, run.key, spec, self._secrets(spec.site))
         message = finisher.draft_message(run.id, request.label)
         exists = self._worktrees.exists(request.workspace)
-        missed = (
-            [each.path for each in self._worktrees.ignored(request.workspace) if each.is_deliberate]
-            if exists
-            else []
-        )
+        ignored_before = self._worktrees.state(request.workspace).ignored if exists else []
+        missed = [each.path for each in ignored_before if each.is_deliberate]
         commit = await self._worktrees.commit(spec.site, request.workspace, message, request.secrets_approved)
         await asyncio.to_thread(self._mirrors.share, spec.site.mirror, commit)
         work = Checkpoint(commit=commit, tree=await self._mirrors.tree(spec.site.mirror, commit))
-        work.left_out = self._worktrees.left_out(request.workspace)
-        work.ignored = self._worktrees.ignored(request.workspace)
-        work.withheld = first_of_each_file(self._worktrees.withheld(request.workspace))
+        state = self._worktrees.state(request.workspace)
+        work.left_out, work.ignored = state.left_out, state.ignored
+        work.withheld = first_of_each_file(state.withheld)
         work.folder = self._worktrees.folder(request.workspace) if work.withheld else ""
         words, offered = split_message(
             await self._store.text(request.closing_words) if request.closing_words else ""
@@ -77,7 +74,7 @@ class WorkspaceActivities:
                 work.branch = await finisher.publish_draft(run.id, commit)
 
         await side_by_side(summarise(), publish())
-        whole = self._worktrees.with_memory(request.workspace) or work.tree
+        whole = state.whole or work.tree
         edited, diff, others = await self._memory_edits(spec.site.mirror, work.tree, whole)
 
         files = await self._mirrors.files(spec.site.mirror, commit) if missed else {}
@@ -114,7 +111,7 @@ class WorkspaceActivities:
         return work
 
     def _copies(self, workspace: Workspace) -> str:
-        if not (copied := self._worktrees.copied(workspace)):
+        if not (copied := self._worktrees.state(workspace).copied):
             return ""
         folder = self._worktrees.copies_folder(workspace)
         return f" A copy of {one_line(', '.join(copied), 600)} is in {folder} until `gc` clears the run."

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
-from loopwright.adapters.host.kinds import run_kind
+from loopwright.adapters.host.kinds import StatusView, run_kind
 from loopwright.cli.output import console, emit, out
 from loopwright.domain.commits.messages import not_signed
 from loopwright.domain.common.base import format_duration
@@ -40,8 +40,19 @@ def report(status: RunStatus, as_json: bool) -> None:
 
 
 def show_status(run: RunStatus, program: str = "loopwright") -> None:
-    took = (run.ended_at or datetime.now(UTC)) - (run.started_at or datetime.now(UTC))
     view = run_kind(run.kind).view(run, console().width)
+    _show_heading(run, view)
+    out()
+    _show_evidence(run, view)
+    out()
+    _row("Goal", one_line(run.goal))
+    _show_progress(run)
+    _show_history(run, view)
+    _show_next_steps(run, program)
+
+
+def _show_heading(run: RunStatus, view: StatusView) -> None:
+    took = (run.ended_at or datetime.now(UTC)) - (run.started_at or datetime.now(UTC))
     spent = ", ".join(filter(None, (view.work_done, format_duration(took.total_seconds()))))
     but = ", but not published" if run.unpublished and run.status in SUCCESS else ""
     out(f"{run.status}{but}: {run.id} ({spent})", f"bold {colour(run)}")
@@ -51,7 +62,9 @@ def show_status(run: RunStatus, program: str = "loopwright") -> None:
         out(run.unsaved, "yellow")
     if run.proof and run.proof.summary not in view.reason:
         out(run.proof.summary)
-    out()
+
+
+def _show_evidence(run: RunStatus, view: StatusView) -> None:
     for line, style in view.lines:
         out(line, style)
     for criterion in run.criteria:
@@ -73,8 +86,9 @@ def show_status(run: RunStatus, program: str = "loopwright") -> None:
     for patch in dict.fromkeys(request.diff for request in run.requests if request.diff):
         out()
         show_diff(patch)
-    out()
-    _row("Goal", one_line(run.goal))
+
+
+def _show_progress(run: RunStatus) -> None:
     if not run.ended:
         _row("Step", f"{run.step} ({run.activity})" if run.activity else run.step)
     for number, command in enumerate(run.commands[:_MOST_COMMANDS]):
@@ -85,6 +99,9 @@ def show_status(run: RunStatus, program: str = "loopwright") -> None:
         _row("", rest)
     for request in run.requests:
         _row("Request", f"{request.id}, open until {request.expires_at.astimezone():%Y-%m-%d %H:%M}")
+
+
+def _show_history(run: RunStatus, view: StatusView) -> None:
     remembered = ["memory"] if view.shows_memory_edits else []
     for event in {(each.kind, each.text): each for each in run.events}.values():
         if (
@@ -102,6 +119,9 @@ def show_status(run: RunStatus, program: str = "loopwright") -> None:
         guess = f", {dollars(cost.estimated_usd)} of it estimated" if cost.estimated_usd else ""
         calls = plural(cost.calls, "call")
         _row("", f"{cost.role} on {cost.model}: {calls}, {cost.shown}{guess}")
+
+
+def _show_next_steps(run: RunStatus, program: str) -> None:
     if run.branch:
         _row("Branch", run.branch)
     if run.fate not in (None, "open"):

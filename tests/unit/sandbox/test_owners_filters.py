@@ -102,13 +102,13 @@ async def test_a_maker_does_not_choose_what_a_filter_runs(project, tmp_path, med
 async def test_only_the_owner_takes_a_file_out_of_encryption(project, meddling, withheld):
     encrypting(project)
     assert await project.changed(await project.commit(f"{meddling}; touch other")) == ["other"]
-    assert sorted(each.path for each in project.worktrees.withheld(project.workspace)) == withheld
+    assert sorted(each.path for each in project.worktrees.state(project.workspace).withheld) == withheld
 
     written = await project.sh("tail vault/*")
     await project.afresh(await project.worktrees.commit(*await project.handle(), "Work", approved=True))
     assert await project.sh("tail vault/*") == written
     await project.commit(f"echo more >> {withheld[-1]}")
-    assert not project.worktrees.withheld(project.workspace)
+    assert not project.worktrees.state(project.workspace).withheld
 
 
 def with_plain_filters(project):
@@ -133,7 +133,7 @@ async def test_a_file_outside_a_sparse_checkout_keeps_its_filter(project):
     with_plain_filters(project)
     project.git("sparse-checkout", "set", "--no-cone", "/*", "!/b.rot")
     assert await project.commit("rm .gitattributes") == project.base
-    assert [each.needed_by for each in project.worktrees.ignored(project.workspace)] == ["b.rot"]
+    assert [each.needed_by for each in project.worktrees.state(project.workspace).ignored] == ["b.rot"]
 
 
 async def test_new_attributes_rewrite_no_untouched_file(either):
@@ -151,7 +151,7 @@ async def test_a_maker_may_renormalise(activities):
 async def test_a_maker_gets_no_old_secret_decrypted_and_no_plain_copy_committed(project):
     encrypting(project)
     await project.commit("git show 'HEAD^:vault/a é' | tee vault/old > later; echo >> later; cp vault/b copy")
-    assert [str(each) for each in project.worktrees.withheld(project.workspace)] == [
+    assert [str(each) for each in project.worktrees.state(project.workspace).withheld] == [
         "copy (a copy of an encrypted file)"
     ]
     await project.afresh(await project.commit("rm copy; echo 'later filter=crypt' >> .gitattributes"))
@@ -183,7 +183,7 @@ async def test_without_the_key_nothing_is_decrypted_or_committed_plain(project, 
         project.configure(stranger_run="fork")
     await project.sh("grep -q ENC vault/b; ! grep -rq beta .")
     assert await project.commit("echo hush > vault/new") == project.base
-    assert [each.path for each in project.worktrees.withheld(project.workspace)] == ["vault/new"]
+    assert [each.path for each in project.worktrees.state(project.workspace).withheld] == ["vault/new"]
 
 
 async def test_a_filter_that_hides_nothing_does_not_excuse_a_secret(project):
@@ -296,8 +296,8 @@ async def test_lfs_follows_the_results_attributes(project):
 
     work = await project.commit("head -c 200000 /dev/zero > b.txt")
     assert await project.commit("rm .gitattributes") == work  # Git would get a pointer that nothing follows.
-    assert project.worktrees.left_out(project.workspace) == ["b.txt (0.2 MB)"]
-    (held,) = project.worktrees.ignored(project.workspace)
+    assert project.worktrees.state(project.workspace).left_out == ["b.txt (0.2 MB)"]
+    (held,) = project.worktrees.state(project.workspace).ignored
     assert str(held) == ".gitattributes (needed as it was to read b.txt, which cannot be stored anew)"
 
 

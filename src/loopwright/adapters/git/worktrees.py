@@ -16,7 +16,7 @@ from loopwright.adapters.git.left_out import LEFT_OUT
 from loopwright.adapters.git.manifests import Manifests
 from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.git.setups import Setups
-from loopwright.adapters.git.worktree import Worktree
+from loopwright.adapters.git.worktree import State, Worktree
 from loopwright.adapters.host.disk import disk_guard
 from loopwright.adapters.host.files import delete
 from loopwright.adapters.host.progress import Progress
@@ -38,7 +38,6 @@ from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.secrets import mask_values
 from loopwright.domain.runs.progress import CommandKind
 from loopwright.domain.workspace.check_folders import folder_of
-from loopwright.domain.workspace.credentials import FoundSecret
 from loopwright.domain.workspace.disk import NoRoom
 from loopwright.domain.workspace.dropped import dropped_note
 from loopwright.domain.workspace.environment import CommandEnvironment, CommandResult, Installed, Workspace
@@ -233,21 +232,9 @@ class Worktrees:
             return None
         return NoRoom(shortage=reserve.shortage(free), allowance=reserve.allowance(free).size, cut_short=True)
 
-    def with_memory(self, workspace: Workspace) -> str | None:
-        """Return the last commit's tree, with the changes to memory that it left out."""
-        return self._worktree(workspace).state().whole
-
-    def left_out(self, workspace: Workspace) -> list[str]:
-        """Describe the files that were too large for the last commit."""
-        return self._worktree(workspace).state().left_out
-
-    def ignored(self, workspace: Workspace) -> list[IgnoredFile]:
-        """Return the ignored files, and the changes in submodules, that the last commit left out."""
-        return self._worktree(workspace).state().ignored
-
-    def copied(self, workspace: Workspace) -> list[str]:
-        """Name those of the `ignored` files that are kept in `copies_folder`."""
-        return self._worktree(workspace).state().copied
+    def state(self, workspace: Workspace) -> State:
+        """Return what the worktree's last commit holds, and what it left out."""
+        return self._worktree(workspace).state()
 
     def copies_folder(self, workspace: Workspace) -> Path:
         return self._home / LEFT_OUT / workspace.key
@@ -266,10 +253,6 @@ class Worktrees:
 
     def folder(self, workspace: Workspace) -> str:
         return str(self._worktree(workspace).tree)
-
-    def withheld(self, workspace: Workspace) -> list[FoundSecret]:
-        """Return the secrets whose files the last commit left out."""
-        return self._worktree(workspace).state().withheld
 
     def exists(self, workspace: Workspace) -> bool:
         return self._worktree(workspace).exists()

@@ -50,9 +50,10 @@ async def reclaim(
     is_saved = await finisher.is_result(commit, status) and (status.branch or status.discarded)
     if commit != spec.base and not is_saved and (branch := await finisher.finish_ended(commit)):
         saved = f"; its work is on {branch}"
-    if holds_work and worktrees.copied(workspace):
+    state = worktrees.state(workspace) if holds_work else None
+    if state and state.copied:
         saved += f"; what git left out of it is in {worktrees.copies_folder(workspace)}"
-    if whole_only and holds_work and (worktrees.left_out(workspace) or worktrees.withheld(workspace)):
+    if whole_only and state and (state.left_out or state.withheld):
         if not worktrees.filled_by(key):
             raise PartlySaved(f"{status.id} has ended{saved}, but for large files or likely secrets.")
         # Keeping them would hold up every other run until a person came.
