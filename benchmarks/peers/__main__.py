@@ -28,6 +28,7 @@ PARTS = {
     "stored": commands.stored,
     "inbox": inbox.inbox,
     "fleet": fleet.fleet,
+    "release": crowd.beside_the_release,
     "crowd": crowd.crowd,  # last, since the disk is busy for a while afterwards
 }
 PEERS = {
@@ -35,6 +36,7 @@ PEERS = {
     "short": (PYDANTIC_AI, RELEASE),
     "checks": (RELEASE,),
     "crowd": (PYDANTIC_AI,),
+    "release": (RELEASE,),
 }
 SIZES = {  # the least, the default, and what it counts
     "turns": (turns.WINDOW, 100, "turns: turns in the task"),
@@ -48,8 +50,10 @@ SIZES = {  # the least, the default, and what it counts
     "digested": (commands.FEW + 1, 3_000, "inbox: runs in the larger store, for the digest"),
     "fleet_runs": (8, 64, "fleet: the most goals at once, of 1, 8 and 64"),
     "fleet_turns": (3, 30, "fleet: turns in each goal"),
+    "release_goals": (1, 12, "release: goals at once"),
+    "release_repeats": (1, 3, "release: crowds of each version"),
     "goals": (1, 50, "crowd: tasks at once"),
-    "crowd_turns": (crowd.WARM_UP_TURNS, 100, "crowd: turns in each task"),
+    "crowd_turns": (crowd.WARM_UP_TURNS, 100, "crowd, release: turns in each task"),
     "crowd_repeats": (1, 1, "crowd: runs of each harness"),
 }
 

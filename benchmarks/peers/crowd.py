@@ -4,15 +4,19 @@ import argparse
 import asyncio
 import contextlib
 import re
+import tempfile
 import time
 from pathlib import Path
 
 import psutil
+from tests.support.harness import CHECK, FILES, make_repo
 
 from benchmarks.peers.contenders import OURS, PYDANTIC_AI, Contender, contender
+from benchmarks.peers.install import RELEASE
 from benchmarks.peers.processes import Model
 from benchmarks.peers.results import Results, rotated
-from benchmarks.peers.task import Task
+from benchmarks.peers.task import Task, pages
+from benchmarks.peers.versions import Version, running
 from benchmarks.rig import progress, running_world
 
 WARM_UP_TURNS = 3
@@ -32,6 +36,31 @@ async def crowd(model: Model, arguments: argparse.Namespace, results: Results) -
                     results.add(name, **await _measure(harness, model, tasks))
     results.compare("throughput_ratio", "turns_a_second", OURS, PYDANTIC_AI)
     results.compare("memory_ratio", "worker_peak_mb", OURS, PYDANTIC_AI)
+
+
+async def beside_the_release(model: Model, arguments: argparse.Namespace, results: Results) -> None:
+    """Smaller crowds by turns, since the machine's speed drifts by more than the two versions differ."""
+    turns = arguments.crowd_turns
+    with contextlib.ExitStack() as stack:
+        versions = [stack.enter_context(running(name, model, arguments.sandbox)) for name in (OURS, RELEASE)]
+        folder = stack.enter_context(tempfile.TemporaryDirectory())
+        repo = make_repo(Path(folder, "repo"), FILES | {"pages.txt": pages(turns)})
+
+        async def turns_a_second(version: Version, tasks: list[Task]) -> float:
+            options = {"max_turns": turns + 10, "budget": 1000, "daily_budget": 100_000}
+            began, address = time.perf_counter(), version.stack["address"]
+            await asyncio.to_thread(version.run, tasks, repo, [CHECK], wait_at=address, **options)
+            return sum(task.turns for task in tasks) / (time.perf_counter() - began)
+
+        for version in versions:
+            await turns_a_second(version, [Task(WARM_UP_TURNS)])
+        for repeat in range(arguments.release_repeats):
+            for version in rotated(versions, repeat):
+                rate = await turns_a_second(version, [Task(turns) for _ in range(arguments.release_goals)])
+                peak = _peak_memory(version.stack["worker_pid"]) / 1e6
+                results.add(version.name, small_crowd_turns_a_second=rate, small_crowd_peak_mb=peak)
+    results.compare("throughput_release_ratio", "small_crowd_turns_a_second", OURS, RELEASE)
+    results.compare("memory_release_ratio", "small_crowd_peak_mb", OURS, RELEASE)
 
 
 async def _measure(harness: Contender, model: Model, tasks: list[Task]) -> dict[str, float]:

@@ -9,12 +9,18 @@ import sys
 import time
 from typing import Any
 
+from temporalio.client import Client as TemporalClient
+
 from loopwright import Client
 
 
 async def timed(client: Client, options: dict[str, Any]) -> dict[str, Any]:
-    began = time.time()
-    status = await (await client.goal(**options)).result()
+    """With `wait_at`, wait for the workflow at that address of Temporal, since polling would add load."""
+    address, began = options.pop("wait_at", None), time.time()
+    run = await client.goal(**options)
+    if address:
+        await (await TemporalClient.connect(address)).get_workflow_handle(run.id).result()
+    status = await run.result()
     seconds = time.time() - began
     return status.model_dump(include={"status", "reason", "iterations"}) | {
         "began": began,

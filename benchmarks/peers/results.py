@@ -30,6 +30,8 @@ TARGETS = {
     "short_goal_peer_ratio": Figure("The same, against pydantic-ai's three turns", 0),
     "throughput_ratio": Figure("Turns a second in a crowd, against pydantic-ai", 0, at_least=1.5),
     "memory_ratio": Figure("Worker's peak memory in a crowd, against pydantic-ai", 0, at_most=0.5),
+    "throughput_release_ratio": Figure("Turns a second in a crowd, against release 0.1.0", 0, at_least=1),
+    "memory_release_ratio": Figure("Worker's peak memory in a crowd, against the same", 0, at_most=1),
     "fleet_turns_per_second_1": Figure("Turns a second on PostgreSQL 5 ms away, with one run", 0),
     "fleet_turns_per_second_8": Figure("The same with 8 runs", 0),
     "fleet_turns_per_second_64": Figure("The same with 64 runs", 0),

@@ -95,8 +95,14 @@ def leads_to(site_packages: Path, project: Path) -> bool:
 
 def editable_installs(environment: Path, run: str) -> dict[Path, Path]:
     """Map the folder of each project that is installed editable to its .dist-info."""
-    changes = tuple((site, site.stat().st_mtime_ns) for site in environment.glob(_SITE))
+    changes = tuple((site, site.stat().st_mtime_ns) for site in _sites(environment, run) if site.exists())
     return _editable_installs(environment, run, changes)
+
+
+@functools.lru_cache(maxsize=256)
+def _sites(environment: Path, run: str) -> list[Path]:
+    """The system's Python lies among thousands of other files, so this too is searched once for a run."""
+    return list(environment.glob(_SITE))
 
 
 @functools.lru_cache(maxsize=256)

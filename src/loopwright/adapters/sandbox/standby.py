@@ -11,8 +11,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 
 from loopwright.adapters.sandbox.contract import LateInput, LaunchConfig, ProcessResult, Sandbox, Watch
 
-_MOST = 8
-"""With more agents than this at work, the processors are the limit, and an early start would gain nothing."""
+_MOST = 2
+"""With more agents than this at work, the processors are the limit, and a standby adds to their work."""
 _LINGER_SECONDS = 1.0
 
 
@@ -56,13 +56,11 @@ class Standbys:
         """Start one beside the block, and keep it for a moment after. If that fails, do without."""
 
         async def hold() -> None:
-            standby = await start()
-            await self.dismiss(worktree)
-            self._waiting[worktree] = standby
+            if self._wanted <= _MOST:
+                standby = await start()
+                await self.dismiss(worktree)
+                self._waiting[worktree] = standby
 
-        if self._wanted >= _MOST:
-            yield
-            return
         self._wanted += 1
         starting = asyncio.create_task(hold())
         starting.add_done_callback(_ignore_failure)
