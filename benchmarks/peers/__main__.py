@@ -50,10 +50,10 @@ SIZES = {  # the least, the default, and what it counts
     "digested": (commands.FEW + 1, 3_000, "inbox: runs in the larger store, for the digest"),
     "fleet_runs": (8, 64, "fleet: the most goals at once, of 1, 8 and 64"),
     "fleet_turns": (3, 30, "fleet: turns in each goal"),
-    "release_goals": (1, 12, "release: goals at once"),
-    "release_repeats": (1, 3, "release: crowds of each version"),
-    "goals": (1, 50, "crowd: tasks at once"),
-    "crowd_turns": (crowd.WARM_UP_TURNS, 100, "crowd, release: turns in each task"),
+    "release_turns": (crowd.WARM_UP_TURNS, 50, "release: turns in each goal"),
+    "release_repeats": (1, 2, "release: crowds of each version"),
+    "goals": (1, 50, "crowd, release: tasks at once"),
+    "crowd_turns": (crowd.WARM_UP_TURNS, 100, "crowd: turns in each task"),
     "crowd_repeats": (1, 1, "crowd: runs of each harness"),
 }
 

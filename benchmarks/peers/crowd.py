@@ -39,8 +39,8 @@ async def crowd(model: Model, arguments: argparse.Namespace, results: Results) -
 
 
 async def beside_the_release(model: Model, arguments: argparse.Namespace, results: Results) -> None:
-    """Smaller crowds by turns, since the machine's speed drifts by more than the two versions differ."""
-    turns = arguments.crowd_turns
+    """Shorter goals, by turns, since the machine's speed drifts by more than the two versions differ."""
+    turns = arguments.release_turns
     with contextlib.ExitStack() as stack:
         versions = [stack.enter_context(running(name, model, arguments.sandbox)) for name in (OURS, RELEASE)]
         folder = stack.enter_context(tempfile.TemporaryDirectory())
@@ -56,11 +56,11 @@ async def beside_the_release(model: Model, arguments: argparse.Namespace, result
             await turns_a_second(version, [Task(WARM_UP_TURNS)])
         for repeat in range(arguments.release_repeats):
             for version in rotated(versions, repeat):
-                rate = await turns_a_second(version, [Task(turns) for _ in range(arguments.release_goals)])
+                rate = await turns_a_second(version, [Task(turns) for _ in range(arguments.goals)])
                 peak = _peak_memory(version.stack["worker_pid"]) / 1e6
-                results.add(version.name, small_crowd_turns_a_second=rate, small_crowd_peak_mb=peak)
-    results.compare("throughput_release_ratio", "small_crowd_turns_a_second", OURS, RELEASE)
-    results.compare("memory_release_ratio", "small_crowd_peak_mb", OURS, RELEASE)
+                results.add(version.name, version_turns_a_second=rate, version_peak_mb=peak)
+    results.compare("throughput_release_ratio", "version_turns_a_second", OURS, RELEASE)
+    results.compare("memory_release_ratio", "version_peak_mb", OURS, RELEASE)
 
 
 async def _measure(harness: Contender, model: Model, tasks: list[Task]) -> dict[str, float]:

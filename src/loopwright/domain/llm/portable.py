@@ -44,9 +44,9 @@ def messages_for(messages: Messages, model: str, info: ModelInfo) -> Messages:
     def fitted(block: Block) -> Block | None:
         kind, is_own = block["type"], block.get(SERVED_BY) == reader
         if kind in _THOUGHTS or kind == "tool_use":
-            whole = {name: value for name, value in block.items() if name != SERVED_BY}
-            bare = {name: block[name] for name in _CALL_FIELDS} if kind == "tool_use" else None
-            return whole if is_own else bare
+            if not is_own:
+                return {name: block[name] for name in _CALL_FIELDS} if kind == "tool_use" else None
+            return {name: value for name, value in block.items() if name != SERVED_BY} if reader else block
         if kind == "image":
             return block if info.has("vision") else text_block(UNSEEN)
         if kind == "tool_result":
