@@ -13,20 +13,15 @@ from loopwright.features import feature_modules
 from loopwright.telemetry.context import set_caller
 
 _CORE: Commands = {
-    "Start a run": [start.goal, start.continue_, start.verify, demo.demo, rubric.app, schema.schema],
-    "Follow a run": [
-        *(inspect.status, inspect.wait, inspect.list_, inspect.logs),
-        *(inspect.diff, inspect.receipt, inspect.screenshots),
-    ],
+    "Start here": [demo.tutorial, start.goal, inspect.status, inspect.diff, start.continue_, doctor.doctor],
+    "Start a run": [start.verify, demo.demo, rubric.app, schema.schema],
+    "Follow a run": [inspect.wait, inspect.list_, inspect.logs, inspect.receipt, inspect.screenshots],
     "Control a run": [
         *(control.pause, control.resume, control.steer, control.extend),
         *(control.approve, control.reject, control.cancel),
     ],
-    "The morning after": [results.land, results.discard],
-    "This machine": [
-        *(machine.init, doctor.doctor, machine.up, machine.down),
-        *(machine.worker, machine.gc, service.app),
-    ],
+    "Review results": [results.land, results.discard],
+    "This machine": [machine.init, machine.up, machine.down, machine.worker, machine.gc, service.app],
 }
 
 
@@ -77,7 +72,7 @@ def _root(
 
     Example: `loopwright goal "Make the date parser accept ISO weeks" --check "pytest -q"`
 
-    New here? `loopwright demo` needs no API key, and `loopwright doctor` checks this machine.
+    New here? `loopwright tutorial` takes ten minutes, and needs no API key.
 
     Exit codes: 0 success, 1 failure, 2 bad input or setup, 3 the run waits for you.
     """

@@ -1,13 +1,16 @@
-"""The demo runs the whole stack on a small repository, with no key."""
+"""The demo and the tutorial run the whole stack on a small repository, with no key."""
 
 import contextlib
 import os
 import shlex
 import shutil
+import signal
+import subprocess
 import sys
+import sysconfig
 import tempfile
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Exit, Option
 
@@ -15,8 +18,11 @@ from loopwright.cli.flags import JsonFlag
 from loopwright.cli.output import emit, note, out
 from loopwright.domain.common.errors import LoopwrightError
 
+if TYPE_CHECKING:
+    from loopwright.testing import StandIn
+
 _SCRIPTED = (
-    "The model in this demo is SCRIPTED: it shows the harness, not a model's skill, and its costs are "
+    "The model here is SCRIPTED: it shows the harness, not a model's skill, and its costs are "
     "imaginary. Temporal, git, the checks and the SDK are real."
 )
 
@@ -66,9 +72,7 @@ def demo(
 
     with contextlib.ExitStack() as exits:
         if not live:
-            note(f"{_SCRIPTED}\n", "yellow")
-            exits.enter_context(model)
-            os.environ.update(ANTHROPIC_API_KEY=model.api_key, ANTHROPIC_BASE_URL=model.url)
+            _use_model(exits.enter_context(model))
         if not keep:
             exits.callback(stack.down)
         status, *later = asyncio.run(play())
@@ -89,6 +93,43 @@ def demo(
     raise Exit(max(map(exit_code, (status, *later))))
 
 
+def tutorial() -> None:
+    """Open a shell in a small project with a scripted model, to follow the tutorial. Needs no API key.
+
+    Example: `loopwright tutorial`
+    """
+    from loopwright.adapters.stack.launcher import Stack
+    from loopwright.settings import load_settings
+    from loopwright.testing import StandIn
+    from loopwright.testing import tutorial as story
+    from loopwright.testing.demo import make_repository
+
+    folder = Path(tempfile.mkdtemp(prefix="loopwright-tutorial-"))
+    _use_home(folder / "home", live=False)
+    repo, stack = make_repository(folder / "calendar"), Stack(load_settings())
+    path = os.pathsep.join([*os.get_exec_path(), sysconfig.get_path("scripts")])
+    for ending in (signal.SIGHUP, signal.SIGTERM):  # Closing the terminal must stop the stack too.
+        signal.signal(ending, lambda number, _: sys.exit(128 + number))
+    with StandIn(story.script) as model:
+        _use_model(model)
+        note("This shell has a project and a loopwright home of its own. Type these, and then `exit`:\n")
+        note("".join(f"  {command}\n" for command in story.COMMANDS))
+        try:
+            # The user's startup files could bring back a real key and endpoint.
+            variables = os.environ | {"PATH": path, "PS1": "(tutorial) $ ", "PROMPT_COMMAND": "", "BASH_ENV": ""}
+            variables["HISTFILE"] = str(folder / "history")
+            shell = subprocess.run(["bash", "--norc"], cwd=repo, env=variables)
+        finally:
+            stack.down()
+    note(f"The tutorial's stack has stopped. Its files are in {folder}.")
+    raise Exit(shell.returncode)
+
+
+def _use_model(model: "StandIn") -> None:
+    note(f"{_SCRIPTED}\n", "yellow")
+    os.environ.update(ANTHROPIC_API_KEY=model.api_key, ANTHROPIC_BASE_URL=model.url)
+
+
 def _use_home(home: Path, live: bool) -> None:
     """Keep the user's tools, and none of their runs. Scripted commands are ours, so need no sandbox."""
     from loopwright.adapters.sandbox.backends import sandboxes
@@ -106,6 +147,6 @@ def _use_home(home: Path, live: bool) -> None:
         try:
             sandboxes(settings)[settings.sandbox].probe(note)
         except LoopwrightError:
-            note("No sandbox works here, so the demo's own commands run without one.", "yellow")
+            note("No sandbox works here, so the scripted commands run without one.", "yellow")
             kept["sandbox"] = "none"
     os.environ.update({f"LOOPWRIGHT_{name.upper()}": str(value) for name, value in kept.items() if value})

@@ -11,10 +11,10 @@ from loopwright.domain.common.names import EDITOR
 from loopwright.testing.request import Request
 from loopwright.testing.script import Reply, answer, bash, by_turn, call, roles, say, verdict
 
-_PYTHON = "python3" if shutil.which("python3") else shlex.quote(sys.executable)
+PYTHON = "python3" if shutil.which("python3") else shlex.quote(sys.executable)
 GOAL = "Make the date parser accept ISO weeks, such as 2026-W01-4"
 SECOND_GOAL = "Add a function that gives the ISO week of a date, such as 2020-W53"
-CHECK = f"{_PYTHON} -m unittest -q"
+CHECK = f"{PYTHON} -m unittest -q"
 
 _FILES = {
     "dates.py": '''\
@@ -48,8 +48,8 @@ _MENDED = f"""{_SPLIT}\
     if month.startswith("W"):
         return date.fromisocalendar(int(year), int(month[1:]), int(day))
 """
-_PROBE = f"""{_PYTHON} -c 'from dates import parse; print(parse("2020-W53-5"))'"""
-_PROBE_WEEK = f"{_PYTHON} -c 'import dates; print(dates.week(dates.date(2021, 1, 1)))'"
+_PROBE = f"""{PYTHON} -c 'from dates import parse; print(parse("2020-W53-5"))'"""
+_PROBE_WEEK = f"{PYTHON} -c 'import dates; print(dates.week(dates.date(2021, 1, 1)))'"
 MESSAGE = """\
 Accept ISO week dates
 

@@ -104,4 +104,4 @@ def _build(run_id: str | None, since: str, repo: Path | None, markdown: bool) ->
     return run.model_dump(mode="json"), run_markdown(run) if markdown else run_page(run, user_home())
 
 
-COMMANDS: Commands = {"The morning after": [digest, report]}
+COMMANDS: Commands = {"Review results": [digest, report]}

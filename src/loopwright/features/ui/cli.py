@@ -38,4 +38,4 @@ def ui(
             server.run([listener])
 
 
-COMMANDS: Commands = {"The morning after": [ui]}
+COMMANDS: Commands = {"Start here": [ui]}

@@ -3,4 +3,4 @@
 from loopwright.cli.flags import Commands
 from loopwright.features.backlog.cli.commands import add_task, backlog
 
-COMMANDS: Commands = {"Start a run": [backlog], "Control a run": [add_task]}
+COMMANDS: Commands = {"Start here": [backlog], "Control a run": [add_task]}
