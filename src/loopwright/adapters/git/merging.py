@@ -1,4 +1,7 @@
-"""Merges two commits of a mirror, with no worktree. Every call blocks."""
+"""Merges two commits of a mirror, with no worktree. Every call blocks.
+
+None of the owner's merge drivers or filters runs here, so two edits of one filtered file conflict.
+"""
 
 import itertools
 import re

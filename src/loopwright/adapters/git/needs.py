@@ -1,4 +1,8 @@
-"""Compares what a commit declares with the environments that the owner has."""
+"""Compares what a commit declares with the environments that the owner has.
+
+Yarn's Plug'n'Play, and a Poetry environment outside the checkout that is not activated, do not count as such
+environments, so their projects are installed anew.
+"""
 
 import asyncio
 import codecs

@@ -1,4 +1,8 @@
-"""Repositories given as URLs. Each host has a clone, and shares work through the remote. Calls block."""
+"""Repositories given as URLs. Each host has a clone, and shares work through the remote. Calls block.
+
+Each commit is pushed under a ref of its own, and fetched by a host that lacks it. Branches move only by
+compare-and-swap, so that no host overwrites another's work or the owner's.
+"""
 
 import contextlib
 import itertools

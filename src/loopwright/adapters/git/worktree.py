@@ -8,6 +8,8 @@ submodules/  the same three for each submodule
 written      the files that the maker wrote by name, and that git leaves out
 renormalised if this exists, the maker has renormalised files since the last commit
 state.json   written last, so a folder without it is half-made
+
+This is a plain folder with an index of its own, since `git worktree add` would need a lock on the mirror.
 """
 
 import contextlib

@@ -1,4 +1,8 @@
-"""The bubblewrap command line."""
+"""The bubblewrap command line.
+
+An overlay keeps a command's writes to `.venv` or `node_modules` in memory until the command ends. It takes no
+size, so only the kernel bounds them, at half the RAM.
+"""
 
 import functools
 import subprocess

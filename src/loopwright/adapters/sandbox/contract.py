@@ -1,4 +1,8 @@
-"""What the rest of loopwright may ask of a sandbox. `backends` has the implementations."""
+"""What the rest of loopwright may ask of a sandbox. `backends` has the implementations.
+
+A new sandbox also needs its name and capabilities in `domain/workspace/environment.py`, and must pass the
+tests in `test_sandbox_contract.py`.
+"""
 
 import asyncio
 from collections.abc import Callable, Coroutine, Iterable, Mapping

@@ -4,6 +4,10 @@ A name server    gives each allowed host an address on that loopback, and notes 
 A relay          carries one port to an allowed host, or to the owner's loopback.
 An HTTP proxy    serves programs that read the proxy variables, on any port.
 A served port    is answered by the worker itself, as an outside maker's model calls are.
+
+The sockets are made inside the command's network namespace, and served from outside. A mounted Unix socket
+would need a bridge process in every sandbox, which costs more than the 5% of a turn that the proxy may take.
+A connection to a bare address that ignores the proxy never gets here, so it fails without being named.
 """
 
 import asyncio

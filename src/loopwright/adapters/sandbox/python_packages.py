@@ -2,6 +2,9 @@
 
 With no arguments it lists them. Given names, it copies itself into the environment, to hide those packages
 whenever Python starts. They cannot be uninstalled, since they may belong to a Python outside the checkout.
+
+A tool that only reads a package's files, such as mypy, still finds it. So does a Python outside the checkout
+that a check starts by its full path, or with `conda run`.
 """
 
 from __future__ import annotations

@@ -2,6 +2,9 @@
 
 A maker writes those manifests, so the scripts come last on PATH, where they hide no program. One comes first
 only to replace a script that the owner's editable install of the same project made.
+
+A new script is not in `.venv/bin`, so a check that names it there does not find it. Nor is it provided to a
+check that appends to PATH.
 """
 
 import contextlib

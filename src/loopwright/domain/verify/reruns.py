@@ -1,4 +1,8 @@
-"""Decides how often a commit's checks run again, and how many runs a host takes at once."""
+"""Decides how often a commit's checks run again, and how many runs a host takes at once.
+
+An activity says which rounds are due, and the workflow runs each in a worktree of its own, beside the agents.
+A verdict that is given meanwhile stands only if the reruns then pass and add no doubt.
+"""
 
 from loopwright.domain.verify.checks import CheckResult
 

@@ -1,6 +1,9 @@
 """The test runners that loopwright knows. To add one, add a row to RUNNERS.
 
 To have its tests counted, also make it write a report, in the `around.sh` script that wraps each check.
+A new file beside that script must be listed in `wrapping.py`, and a report that is neither JUnit XML nor
+Jest's JSON needs a reader in `formats.py`. If `failure_start` and `failure_end` cannot find its failures in a
+log, triage needs a reader too, in `features/triage/logic/logs`.
 """
 
 import posixpath

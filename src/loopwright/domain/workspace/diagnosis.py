@@ -2,6 +2,9 @@
 
 A symptom alone proves little, since tests print anything. Each is held against facts about the owner's
 machine, and becomes an obstacle only if those show a real lack.
+
+The facts can mislead: a server of the owner's, on the port of one that a test should have started, can stop a
+run wrongly. `run_anyway` is the way past that.
 """
 
 import json

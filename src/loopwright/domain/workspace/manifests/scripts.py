@@ -1,4 +1,8 @@
-"""The commands that installing a project would create, and launchers that do without the install."""
+"""The commands that installing a project would create, and launchers that do without the install.
+
+Only well-known names are reserved. A maker can still declare a script under the name of a rare program that a
+check needs and the owner lacks, and only the diff shows that.
+"""
 
 import posixpath
 import re
