@@ -2,6 +2,9 @@
 
 A draft is a commit that the harness made as work went on. A finished commit is one that it made of verified
 drafts. Every other commit is a person's.
+
+Only drafts are replaced, unless the owner asks for a rebase. A commit that a remote, a tag or another branch
+holds stays too. A push to a bare URL leaves no ref, so that push is not seen.
 """
 
 from collections.abc import Callable, Collection

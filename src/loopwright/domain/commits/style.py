@@ -1,4 +1,8 @@
-"""How a repository's commits are written, and a message in that form for when no model gives one."""
+"""How a repository's commits are written, and a message in that form for when no model gives one.
+
+The maker writes the message, having seen the recent subjects and the rules. If it gives none, the grader tier
+writes one, and `plain_message` is the last resort.
+"""
 
 import re
 from collections.abc import Callable

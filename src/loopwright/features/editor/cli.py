@@ -17,6 +17,9 @@ def mcp(
 ) -> None:
     """Let an editor's agent hand work over. This is an MCP server on standard input and output.
 
+    Editors start a server in any folder and with few variables, so give it --repo and your PATH, which checks
+    then get. It needs no API key if the worker has one.
+
     Example: `loopwright mcp --repo ~/work/api`
     """
     import asyncio

@@ -78,6 +78,9 @@ def optimize(
 ) -> None:
     """Run experiments to make a number better, and keep only gains beyond the noise.
 
+    `time` and `hyperfine` print several numbers, so they need --metric-pattern. Times are converted to the
+    baseline's unit, and sizes are not. The checks must pass at the start and in every experiment.
+
     Example: `loopwright optimize "Compress better" --metric ./bench.py --minimize --check ./check.py`
     """
     if minimize == maximize:
@@ -97,6 +100,8 @@ def experiments(
     as_json: JsonFlag = False,
 ) -> None:
     """Show an optimization's experiments, or write them as CSV, JSON or a chart.
+
+    In each row, `relative_gain` is positive when better, and `run` is the id to give `loopwright diff`.
 
     Example: `loopwright experiments smaller --chart progress.svg`
     """

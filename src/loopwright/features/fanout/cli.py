@@ -25,6 +25,8 @@ def fanout(
 ) -> None:
     """Split a goal into pieces, work on them side by side, merge them, and verify the whole.
 
+    --each takes a pattern as in .gitignore, and matches only committed files.
+
     Example: `loopwright fanout "Add type hints" --each "src/*.py" --check "mypy {}"`
     """
     from loopwright.cli.follow import exit_code, watch_to_end

@@ -30,6 +30,8 @@ def digest(
 ) -> None:
     """Show what was verified, what failed and why, what waits for you, what was learned, and the spend.
 
+    It covers the runs that ended in the span and all that are live, each at its whole cost.
+
     Example: `loopwright digest --since 12h`
     """
     import asyncio
@@ -63,6 +65,10 @@ def report(
     as_json: JsonFlag = False,
 ) -> None:
     """Write one self-contained page about a run, or about whether runs are getting better.
+
+    With --json, a run's time is split into `worked_seconds`, `waited_seconds` (for you) and `capped_seconds`
+    (at the daily cap). A trend has the share merged without edits, and the cost of a merged result, under
+    `results`.
 
     Example: `loopwright report iso-weeks --output report.html`
     """

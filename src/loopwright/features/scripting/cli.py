@@ -41,6 +41,9 @@ def run(
 ) -> None:
     """Run a Python script that directs many agents, or have one written for a task.
 
+    A script is checked before anything is spent. It can import `json`, `re`, `math`, `random` and `datetime`,
+    among others.
+
     Example: `loopwright run tournament --arg task="Name the new module"`
     """
     from loopwright.features.scripting.logic import read_arguments

@@ -22,6 +22,12 @@ def triage(
 ) -> None:
     """Sort CI failures into flake, bug, dependency, env and infra, and draft the fixes.
 
+    --log reads pytest, unittest, `go test`, `cargo test`, Jest, Vitest, Mocha and `node --test`. For
+    cargo-nextest and gotestsum, give --junit.
+
+    Old commits get today's dependencies unless they lock them, so with no lock file, give --last-good. A test
+    that hangs hides the rest of its check.
+
     Example: `loopwright triage --check "pytest -q"`
     """
     starter = Starter(flags | {"log": log, "junit": junit, "last_good": last_good, "reruns": reruns})

@@ -17,6 +17,8 @@ def ui(
 ) -> None:
     """Open a local page on which you review results, answer questions and start work.
 
+    If no browser opens, as can happen with one in a snap or a Flatpak, paste the link that this prints.
+
     Example: `loopwright ui`
     """
     import contextlib

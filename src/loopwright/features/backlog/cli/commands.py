@@ -32,6 +32,8 @@ def backlog(
 
     Run it again, and it starts only what is new, changed or failed.
 
+    With --json, a dry run gives the most that it can cost as `most_usd`, with learning and following.
+
     Example: `loopwright backlog TODO.md --check "pytest -q" --budget 20 --dry-run`
     """
     if (source is None) == (issues is None):

@@ -1,4 +1,8 @@
-"""Decides which tasks a backlog runs, and claims them. Writers take turns, so no two backlogs claim one."""
+"""Decides which tasks a backlog runs, and claims them. Writers take turns, so no two backlogs claim one.
+
+Deciding and claiming are one transaction. The store also says which tasks are ready, so that the workflow's
+history holds only their numbers.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path

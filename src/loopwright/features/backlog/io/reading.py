@@ -25,7 +25,9 @@ from loopwright.features.backlog.schema.workflow import MOST_TASKS, BacklogReque
 if TYPE_CHECKING:
     from loopwright.adapters.store.database import Tx
 
-_MOST_MENTIONS = 30  # A routine lists a task every night, and each of its backlogs takes time to read.
+# A routine lists a task every night, and each of its backlogs takes time to read. So when a task changes,
+# filters and digests follow only for this many of them. `status` is always current.
+_MOST_MENTIONS = 30
 
 
 @dataclass

@@ -1,4 +1,7 @@
-"""Reads a backlog's tasks from a file's text, or from the issues with a label."""
+"""Reads a backlog's tasks from a file's text, or from the issues with a label.
+
+GitHub shows pull requests but not failures, so a new home tries a failed issue again.
+"""
 
 import asyncio
 import re

@@ -69,6 +69,9 @@ def run(
     With no SUITE, it takes evals/suite.jsonl or else cases from the history, gives an estimate of the
     price, and asks first. It then compares memory with none, unless you name several makers or models.
 
+    With --repeats, a case passes if most of its graded trials do. With several arms, `cases` in --json,
+    --junit and `eval compare` take the arm `memory`, or else the last.
+
     Example: `loopwright eval run evals/suite.jsonl --arms none,memory`
     """
     _evaluate(**locals())
@@ -93,6 +96,9 @@ def improve(
     **flags: Any,
 ) -> None:
     """Study a Skill's failed or dearest trials, propose edits, and keep those that help or save money.
+
+    An edit that changes what a verifier accepts still waits for your approval. A small suite can hide a loss,
+    so raise --least-cases for more proof.
 
     Example: `loopwright skill improve migrations --rounds 2`
     """

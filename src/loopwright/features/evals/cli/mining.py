@@ -26,6 +26,9 @@ def mine(
 ) -> None:
     """Make cases of merged runs, and of commits whose new tests fail before and pass after.
 
+    Each case is written when it is found, so Ctrl-C keeps them, and mining again adds only new ones. With
+    --json, `passed_over` counts the other commits by reason, and `stopped` says why it ended early.
+
     Example: `loopwright eval mine --limit 20 --no-model`
     """
     import asyncio

@@ -1,4 +1,8 @@
-"""Isolate an evaluation's child runs from the suite and from the real memory."""
+"""Isolate an evaluation's child runs from the suite and from the real memory.
+
+A trial's copy has no git history, suite, rubric files or memory files. What lies in `mounts`, `.venv` or
+`node_modules` is not hidden, such as a cache or a newer release of the project itself.
+"""
 
 import asyncio
 from collections.abc import Callable

@@ -1,4 +1,8 @@
-"""Whether a case's check fails for a fault of its own, which no agent could be expected to mend."""
+"""Whether a case's check fails for a fault of its own, which no agent could be expected to mend.
+
+A check is not broken for lacking what the goal names or asks for. A mistake can hide behind a step that fails
+until the work is done, as in `make && pytset`; the trial that reaches it is paid for, and is an error.
+"""
 
 import re
 import shlex

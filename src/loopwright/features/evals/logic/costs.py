@@ -1,4 +1,8 @@
-"""What an arm cost, in a way that neither the prompt cache nor an error can flatter."""
+"""What an arm cost, in a way that neither the prompt cache nor an error can flatter.
+
+If a few trials cost many times the rest, the interval on the totals is somewhat too narrow. The gate
+therefore asks `passes_for_less` as well.
+"""
 
 import math
 from collections import defaultdict

@@ -1,4 +1,8 @@
-"""Eval suites: reading and writing cases, and which of them are held out."""
+"""Eval suites: reading and writing cases, and which of them are held out.
+
+A suite is JSON Lines or a JSON array, and `EvalCase` has the fields of a case. `prompt` and `input` also mean
+`goal`, and `check` means `checks`. Other keys are ignored, unless they look like a misspelt field.
+"""
 
 import json
 import re
@@ -61,16 +65,21 @@ _Revision = Annotated[str, AfterValidator(_revision)]
 
 class EvalCase(Record):
     id: str
+    """By default it comes from a hash of the goal."""
     goal: str
+    """This is all that the agent is told."""
     expected: str | None = None
+    """The whole answer. Case, spacing, quotes and a number's form do not matter."""
     checks: list[Annotated[str, AfterValidator(_command)]] = []
+    """These commands must exit 0, under the guard."""
     rubric: str | None = None
     """The rubric itself, or the path of one."""
     commit: _Revision | None = None
+    """The agent starts here, with memory as it was at that time. By default it is HEAD."""
     fix_commit: _Revision | None = None
     """The real commit that did the work."""
     memory_before: AwareDatetime | None = None
-    """Its memory holds nothing learned after this. Loading a suite brings it back to the commit's time."""
+    """Its memory holds nothing learned after this time, which needs a zone, or after its commit."""
     allow_failing: list[str] = []
     """These tests may fail, if they fail without the agent's work too."""
     files: dict[_Path, str] = {}
@@ -82,7 +91,9 @@ class EvalCase(Record):
     hidden_paths: list[_Path] = []
     """For grading, these are as `fix_commit` has them, or are removed if it has none."""
     tags: list[str] = []
+    """`--tag` chooses cases by these."""
     split: Literal["train", "held_out"] | None = None
+    """The gate judges by held-out cases. By default a hash of the id decides, about half each way."""
     _line: int = 0
 
     @property

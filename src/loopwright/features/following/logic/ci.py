@@ -1,4 +1,9 @@
-"""Decides what the failed checks of a pull request's head call for."""
+"""Decides what the failed checks of a pull request's head call for.
+
+Failed jobs of Actions first run once more, and one that then passes is a flake. Other CI cannot be run again,
+and gives only its summary. A failure that has an excuse, or needs a person, is only reported to the owner.
+The rest become one round.
+"""
 
 import re
 from collections import Counter

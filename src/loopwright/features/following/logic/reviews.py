@@ -1,4 +1,7 @@
-"""Finds what the people on a pull request have asked for, and whose words an agent may see."""
+"""Finds what the people on a pull request have asked for, and whose words an agent may see.
+
+Remarks that ask for nothing are known by English phrases. Any other remark by a writer costs a round.
+"""
 
 import re
 from collections.abc import Collection

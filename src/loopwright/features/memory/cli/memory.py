@@ -139,6 +139,8 @@ def why(wanted: Wanted, repo: Repo = ".", as_json: JsonFlag = False) -> None:
 def revert(wanted: Wanted, repo: Repo = ".", as_json: JsonFlag = False) -> None:
     """Take back a change, or the last change to an entry.
 
+    This also restores an entry that was suspended when you discarded its run.
+
     Example: `loopwright memory revert "in cents"`
     """
     _report([with_memory(repo, lambda memory: memory.revert(wanted))], as_json)
@@ -166,6 +168,9 @@ def add(
 ) -> None:
     """Add an entry of your own. No run rewords or removes it without your approval.
 
+    Evidence holds if it exits 0 and prints any --shows text. It must fail in an empty folder, and it cannot
+    see memory's own files.
+
     Example: `loopwright memory add "Amounts are in cents" --evidence "grep cents db.sql"`
     """
     change = with_memory(
@@ -177,6 +182,11 @@ def add(
 @app.command()
 def stats(repo: Repo = ".", as_json: JsonFlag = False) -> None:
     """Show how much is verified, how the runs that used each entry turned out, and what learning cost.
+
+    A run counts for the Skills that its maker read, and the entries that it found or relied on. Runs that are
+    cancelled, untrusted or stopped by an error do not count. With --json, each of `consulted` has `given`,
+    `used`, `merged`, `failed` and `discarded`, and `costs` has `work_usd`, `learning_usd` and
+    `learning_share`.
 
     Example: `loopwright memory stats`
     """

@@ -1,4 +1,8 @@
-"""Takes the owner's corrections into memory. No model is needed for that."""
+"""Takes the owner's corrections into memory. No model is needed for that.
+
+Each is quoted into memory at once, so that the next maker has it. It is also kept as a row, which one
+distiller claims in order to rewrite the quotation as a rule, or to retire it if it concerned one task.
+"""
 
 import logging
 import time

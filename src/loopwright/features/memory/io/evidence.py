@@ -1,4 +1,8 @@
-"""The one way that evidence is run: in the sandbox, on a commit's files, and once for each tree."""
+"""The one way that evidence is run: in the sandbox, on a commit's files, and once for each tree.
+
+Briefings, proposals, rechecks and `memory add` all come through here. Results are kept by tree, so a failure
+stands until the files change or the owner runs `memory recheck`.
+"""
 
 import asyncio
 import math

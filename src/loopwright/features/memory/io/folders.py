@@ -1,4 +1,7 @@
-"""Folders that hold memory's files. Every call blocks, except `locked`."""
+"""Folders that hold memory's files. Every call blocks, except `locked`.
+
+loopwright's writers take the lock but an editor does not, so a save in the instant of a write can be lost.
+"""
 
 import asyncio
 import contextlib

@@ -1,4 +1,7 @@
-"""Memory as agents may see it. Only a fact whose evidence has just held is called verified."""
+"""Memory as agents may see it. Only a fact whose evidence has just held is called verified.
+
+An agent that prints the archive or an old note with a shell command still sees retired entries.
+"""
 
 import re
 from collections import defaultdict

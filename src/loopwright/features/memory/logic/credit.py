@@ -1,4 +1,8 @@
-"""Credit each entry and Skill with the outcomes of the work that used it."""
+"""Credit each entry and Skill with the outcomes of the work that used it.
+
+Uses are joined to endings and fates at each read, so no count can go stale. Credit lies in the store, so
+teammates do not share it.
+"""
 
 import datetime
 from collections import defaultdict

@@ -1,4 +1,9 @@
-"""A note: one change to a memory file, kept in a new file so that clones never change the same one."""
+"""A note: one change to a memory file, kept in a new file so that clones never change the same one.
+
+An edit is made to the file's text as it reads with its notes applied, and the entries that then differ become
+the new note. Its front matter names the `file`. `replaces` lists, as ID@VERSION, each entry that it changes
+or removes. Its body has the new entries under their headings.
+"""
 
 import datetime
 import json

@@ -1,4 +1,8 @@
-"""What follows from running the evidence of facts: which entries are withheld, and the edits that say so."""
+"""What follows from running the evidence of facts: which entries are withheld, and the edits that say so.
+
+Memory's files change only for evidence that ran at the tip of the main line, or for `memory recheck`.
+Elsewhere a failure only withholds, since the fact may still be true of the main line.
+"""
 
 import datetime
 from collections.abc import Collection, Iterable, Mapping

@@ -1,4 +1,8 @@
-"""Finds a repository's pull request template, and fills it in."""
+"""Finds a repository's pull request template, and fills it in.
+
+Only English headings are recognised. An organisation's default template lies in another repository, and is
+not read.
+"""
 
 import re
 from collections.abc import Iterable

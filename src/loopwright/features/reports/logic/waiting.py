@@ -1,4 +1,7 @@
-"""Tells the time that a run spent waiting from the time that it worked."""
+"""Tells the time that a run spent waiting from the time that it worked.
+
+A wait for a slot or for a rate limit counts as work. So does all of a run of 0.1.0, which recorded no waits.
+"""
 
 from collections.abc import Iterable, Sequence
 

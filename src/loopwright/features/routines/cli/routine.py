@@ -113,6 +113,9 @@ def apply(
 ) -> None:
     """Put the files in .loopwright/routines into effect, with this shell's settings and toolchain.
 
+    A file may set what a loopwright.toml may, and its own `budget`. Anything more needs --grant, which lasts
+    while the value stays the same.
+
     Example: `loopwright routine apply nightly`
     """
     applied = _call(lambda it: it.apply(*names or [], repo=repo, grant=grant))
@@ -226,6 +229,9 @@ def remove(name: Name, as_json: flags.JsonFlag = False) -> None:
 @app.command()
 def history(name: Name, limit: flags.Limit = 20, as_json: flags.JsonFlag = False) -> None:
     """List a routine's firings, newest first, with those that are queued or were skipped.
+
+    With --json, each has a `state`, and its `key` is `api:` and the idempotency key, or `github:` and the
+    delivery.
 
     Example: `loopwright routine history nightly --limit 5`
     """

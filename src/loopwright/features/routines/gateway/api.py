@@ -63,7 +63,11 @@ async def fire(
     response: Response,
     idempotency_key: Annotated[str | None, Header(description="The same key gives the same run.")] = None,
 ) -> FiringBody:
-    """Start a run of the routine, or queue one. It is durable by the time that the answer comes."""
+    """Start a run of the routine, or queue one. It is durable by the time that the answer comes.
+
+    A 401 means a wrong token or an unknown routine, a 409 that its owner has paused it, and a 413 a body over
+    1 MiB. A 429 means a full queue or too many firings, and has `Retry-After`. After a 503, send it again.
+    """
     try:  # FastAPI would read and validate a body parameter before it checks the token.
         asked = FireBody.model_validate_json(await request.body() or b"{}")
     except ValidationError as error:

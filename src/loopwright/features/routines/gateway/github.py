@@ -44,7 +44,11 @@ async def github(
     x_github_event: OptionalHeader = None,
     x_github_delivery: OptionalHeader = None,
 ) -> Response:
-    """Fire every routine that a signed delivery matches, and wake followers. A repeat gives the same runs."""
+    """Fire every routine that a signed delivery matches, and wake followers. A repeat gives the same runs.
+
+    If any routine refuses it, the delivery fails: with 409 if its owner has paused that routine, and with 429
+    if it has no room. A body may have 5 MiB.
+    """
     body = await request.body()
     if not is_signed(starter.webhook_secret, body, x_hub_signature_256):
         raise HTTPException(401, "The signature is wrong. Give GitHub and `webhook_secret` the same secret.")

@@ -1,4 +1,8 @@
-"""Decides whether a firing starts, waits its turn or is skipped."""
+"""Decides whether a firing starts, waits its turn or is skipped.
+
+Firings are rows, which are admitted in one transaction, so the queue outlasts a crash. A queued firing runs
+the routine as it is applied when its turn comes.
+"""
 
 import math
 from dataclasses import dataclass, replace

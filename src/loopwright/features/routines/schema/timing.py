@@ -1,4 +1,7 @@
-"""When a schedule fires: cron lines, intervals and a few phrases."""
+"""When a schedule fires: cron lines, intervals and a few phrases.
+
+Intervals count from the epoch, and not from when the routine was applied.
+"""
 
 import contextlib
 import itertools

@@ -1,4 +1,8 @@
-"""Runs a script in its own process. The same results in the same order give the same calls."""
+"""Runs a script in its own process. The same results in the same order give the same calls.
+
+After a crash the script runs again over its recorded results, so its clock stands still and `random` is
+seeded.
+"""
 
 import asyncio
 import contextlib

@@ -1,4 +1,7 @@
-"""The page's routes. Every page is live: asked for events, it sends itself again whenever it has changed."""
+"""The page's routes. Every page is live: asked for events, it sends itself again whenever it has changed.
+
+A view is a function from the client to a whole page, and htmx changes only the parts that differ.
+"""
 
 import asyncio
 import contextlib

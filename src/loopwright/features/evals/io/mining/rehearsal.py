@@ -1,4 +1,8 @@
-"""Grade doing nothing and the real commit as a trial's work is graded: same commits, sandbox and guard."""
+"""Grade doing nothing and the real commit as a trial's work is graded: same commits, sandbox and guard.
+
+The check is the whole suite, so that it catches regressions, but only the commit's own tests make it a case.
+A test that seldom fails may not be seen to be flaky.
+"""
 
 import asyncio
 import contextlib

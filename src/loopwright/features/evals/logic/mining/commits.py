@@ -1,4 +1,7 @@
-"""Which commits could be cases, judged by their files, and why the others are passed over."""
+"""Which commits could be cases, judged by their files, and why the others are passed over.
+
+Rust tests inside a source file cannot be hidden from an agent, so they make no case.
+"""
 
 import posixpath
 from collections.abc import Callable

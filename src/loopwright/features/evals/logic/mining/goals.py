@@ -1,4 +1,7 @@
-"""A mined case's goal must name the interface that its tests call, and quote nothing of the fix."""
+"""A mined case's goal must name the interface that its tests call, and quote nothing of the fix.
+
+The searches for names and for quotes are pattern matches, so a fix that is described in words gets through.
+"""
 
 import keyword
 import posixpath
