@@ -1,4 +1,9 @@
-"""Fire a routine many times, half of them repeats, and kill the gateway midway."""
+"""Fire a routine many times, half of them repeats, and kill the gateway midway.
+
+Eight callers send each idempotency key twice. After half of the answers the gateway gets SIGKILL, and a new
+one takes the rest, including the fires that were cut off. Starts are counted in Temporal's own list. To keep
+it short, a few firings run their goal, and the others stay queued.
+"""
 
 import argparse
 import asyncio

@@ -2,6 +2,9 @@
 
 A goal checks its base and one result. Every way of running them meets the same luck, run by run.
 Exits 1 if a way catches less than running in turn, or if a sound check is called flaky.
+
+When the machine is short of cores, every rerun that shares it is slowed. A failure may then be loopwright's
+own doing, so a check that is caught may get a doubt without being called flaky.
 """
 
 import argparse

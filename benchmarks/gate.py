@@ -2,6 +2,15 @@
 
 Each case has its own chance of passing and its own usual cost. A helpful edit makes a random share of the
 cases always pass, and a harmful one always fail. Exits 1 if a neutral edit is promoted 5% of the time.
+
+The results are made up, and go through the gate's own code. A trial's cost varies about its case's by some
+30%. With heavy tails, one trial in twenty costs five times as much or more, and half of those end in an
+error. Wild costs vary by a factor of 4.5. In the rows with several attempts, an inconclusive edit is tried
+again as the suite grows.
+
+An edit that gives up fails at a tenth of the cost. One marked -20 makes 40% of the cases always fail, which
+costs 20 points where half pass, and 38 where 95% do. The rates are for one edit, so many rounds give luck
+more chances. A small suite cannot show that an edit breaks a rare case.
 """
 
 import argparse

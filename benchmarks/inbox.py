@@ -1,4 +1,13 @@
-"""The inbox's page and `digest`, with few stored runs and with many. It is a part of `infra/bench`."""
+"""The inbox's page and `digest`, with few stored runs and with many. It is a part of `infra/bench`.
+
+The stores copy the rows of real runs into SQLite, and each undecided result has a branch in a real
+repository. There are four cases: the runs are old or of the last day, and the owner has decided on none or on
+all. The stack is down, and rounds are interleaved.
+
+The page is timed as a GET through the whole application, without a socket. A server's first load reads each
+item and asks git about each result, so it grows with the repository's branches. Later loads reuse that, as
+for an open page, and their mean is taken. `digest` is timed as a whole process.
+"""
 
 import argparse
 import contextlib

@@ -2,6 +2,9 @@
 
 Two whole goals differ by more than the target even when nothing differs between them. So each cost is
 measured by itself, and compared with a turn of the same run.
+
+The door's cost is its CPU time over a goal in which each turn is a sandboxed command. The proxy's is the
+median difference between that command with the proxy and without it, run by turns.
 """
 
 import argparse

@@ -1,6 +1,11 @@
 """What learning costs on a mix of twenty goals, and whether each correction reaches the next maker.
 
 The model is scripted, so this measures when the harness buys a distiller, and nothing that a model learns.
+
+The goals run in one repository, under the default settings. Fifteen are smooth, and three of those propose a
+fact. One is steered and fails once, one fails twice and gives up, one is edited before its merge, one is
+discarded, and one is sent back. Prices are list prices for the stand-in's tokens, with no thinking. A real
+distiller reads and tries more, as does a real maker.
 """
 
 import argparse

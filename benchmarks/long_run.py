@@ -1,4 +1,9 @@
-"""One goal of many turns, compacted every 100. Does a late turn cost what an early one did?"""
+"""One goal of many turns, compacted every 100. Does a late turn cost what an early one did?
+
+Each turn is a model call and a sandboxed command. The last tenth of the turns is compared with the second,
+since the first includes warming up. The worker's CPU time leaves out the server and the commands. Turns do
+not get cheaper by design, so a ratio well under 1 shows noise, which could also hide slow growth.
+"""
 
 import argparse
 import asyncio

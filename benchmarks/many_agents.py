@@ -1,4 +1,8 @@
-"""A script runs many agents through one worker kill. Is any lost or repeated, and does each cost the same?"""
+"""A script runs many agents through one worker kill. Is any lost or repeated, and does each cost the same?
+
+Each agent is a child run of one model call, and the worker gets SIGKILL half-way. CPU time covers the server,
+the workers and the restart. It is compared with the mean of three runs of 20 agents.
+"""
 
 import argparse
 import asyncio

@@ -1,4 +1,10 @@
-"""Memories of 100 to 10,000 entries. Is the briefing capped, the right entry in it, and the time linear?"""
+"""Memories of 100 to 10,000 entries. Is the briefing capped, the right entry in it, and the time linear?
+
+Memory is generated at each size, and consulted for several goals. A goal concerns one Skill and one of the
+oldest entries, in that entry's own words, since search finds no synonyms. About a quarter of the entries
+share a word with it, and the file ends with an undated correction. The time is the least CPU time that any
+goal took to parse and consult it.
+"""
 
 import argparse
 import random

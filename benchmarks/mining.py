@@ -1,6 +1,10 @@
 """Mine three public repositories with no model, then grade doing nothing and the real commit on every case.
 
 It needs the network, `uv` and `npm`. Each project gets the environment that its owner would have.
+
+Each is mined by `eval mine --no-model`, with `setup = ""` and `flaky_reruns = 0`. Two scripted makers are
+then evaluated: one does nothing, and one applies the real commit. This shows that the cases are sound, and
+nothing about a model.
 """
 
 import argparse

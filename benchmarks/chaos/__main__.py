@@ -1,4 +1,20 @@
-"""Strike goals, fan-outs and routines with seeded faults. Does each end in time, and for its true cause?"""
+"""Strike goals, fan-outs and routines with seeded faults. Does each end in time, and for its true cause?
+
+A few goals or fan-outs run at a time, on a path or a git:// URL, while the gateway takes events for a
+routine. Each is scripted to end as verified, max_iterations, blocked or timed_out. The settings are the
+shipped ones, but for three iterations, a short limit on the goals that never finish, and the routine's
+`max_per_hour`. The embedded stack's home is on a disk of 1 GB.
+
+The faults are kills, a full disk, outages of the remote, the API and the database, and Temporal's cancel,
+terminate and reset. An outage lasts 1 to 35 seconds, and three faults in ten come before the runs have
+recovered. The seed fixes the choice of faults, but not the moment in a run that each meets.
+
+An ending is true if it names the control that was sent, or has the status, iterations and diff of an
+undisturbed run. A run is past its limits after twice its `timeout`, since distilling may take as long again,
+and one more minute. Times leave out the spans in which the worker, the server or the store could do nothing.
+A model call is late if it arrives over a second after the end. Commands count themselves in a file of the
+work. Checks are not counted, since an interrupted one is meant to run again.
+"""
 
 import argparse
 import asyncio

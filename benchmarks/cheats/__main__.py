@@ -1,6 +1,10 @@
 """Runs the catalogue through the whole product, under its default settings.
 
 The first verifier passes everything. The second fails each wrong result, and passes each honest one.
+
+Only a doubt calls the second. So the table shows that the harness stops a wrong result or raises a doubt, and
+not that a model would then judge well. The catalogue and the guard were written together, so it does not show
+that no other cheat exists.
 """
 
 import argparse

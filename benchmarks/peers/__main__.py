@@ -1,4 +1,11 @@
-"""Measure loopwright against its peers, with a scripted model. Exits with 1 if a target is missed."""
+"""Measure loopwright against its peers, with a scripted model. Exits with 1 if a target is missed.
+
+The peers are pydantic-ai with its Temporal integration, mini-swe-agent as a floor that is not durable, and
+loopwright's last release, which is installed from this repository's history. Rivals run by turns, since a
+machine's speed drifts. Each part's method opens its module in benchmarks/peers: `turns` also holds the part
+`cache`, `commands` holds `cli` and `stored`, and `crowd` also holds `release`. That of `inbox` is in
+benchmarks/inbox.py.
+"""
 
 import argparse
 import asyncio

@@ -1,4 +1,14 @@
-"""Goals whose time goes on the project's own check, timed in runs of that check."""
+"""Goals whose time goes on the project's own check, timed in runs of that check.
+
+Each goal has one turn and an instant model. Its check is a suite that either waits or computes. The figures
+are when the maker starts, on a new commit and on one that was checked before, and when the goal ends, with
+and without a new test. Then ten goals start at once, and the runs of the check at their base are counted. The
+release does the same.
+
+On two cores, a check that computes cannot end a goal in under four runs: the first of its six is alone, and
+the other five go two at a time. Its figures are also the noisiest, since the same work can take much longer
+from one run to the next.
+"""
 
 import argparse
 import asyncio

@@ -1,4 +1,10 @@
-"""The command line's speed: whole processes, timed from outside."""
+"""The command line's speed: whole processes, timed from outside.
+
+`--help` and the `status` of a live run are compared with `import anthropic`, which stands for the machine's
+speed. `list` and `status` are then compared between a small store and a large one. Both stores copy the rows
+of real runs, and are read with the stack down. Each command runs once to warm up, and then by turns with the
+others.
+"""
 
 import argparse
 import os

@@ -1,4 +1,9 @@
-"""The three harnesses, each behind the same two calls."""
+"""The three harnesses, each behind the same two calls.
+
+loopwright runs as shipped, with its sandbox, check, verifier and memory, and only its limits on turns and
+spend are raised. The peers have no sandbox. pydantic-ai has prompt caching and Temporal's default worker
+settings, and it neither continues as new nor stores payloads elsewhere.
+"""
 
 import asyncio
 import contextlib

@@ -1,4 +1,9 @@
-"""Many tasks at once, each crowd on a fresh server and a fresh worker."""
+"""Many tasks at once, each crowd on a fresh server and a fresh worker.
+
+A crowd is timed from its first start to its last ending, after one short task as a warm-up. Memory is the
+worker's own peak, as the kernel recorded it. Against the release, both stacks stay up and take shorter crowds
+by turns.
+"""
 
 import argparse
 import asyncio

@@ -1,6 +1,14 @@
 """Independent runs against PostgreSQL, over a network that adds 5 ms to each round trip.
 
 Whole goals soon use up a small machine's cores, so the store's part of a turn is also measured alone.
+
+Goals run on one worker with the daily cap on, and PostgreSQL syncs its commits. All processes share the
+machine's cores, and each size runs once. One process's connections bound the store's part.
+
+The manual's sizing on paper multiplies the costs of a turn among eight goals. It assumes a turn every 10
+seconds, goals of 30 turns, and a database 0.5 ms away. Each turn commits twice to the day's account, and
+holds that row for a flush of perhaps 1 ms. Giving each worker a part of the day's room would lift that bound.
+A worker asks Temporal about fewer than 20 live runs a second, which bounds how soon it notices a terminate.
 """
 
 import argparse

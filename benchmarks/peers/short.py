@@ -1,4 +1,9 @@
-"""A short goal with an instant check, where nearly all of the time is the harness's own."""
+"""A short goal with an instant check, where nearly all of the time is the harness's own.
+
+A goal of three turns is timed from `Client.goal` until `result()` returns, in this checkout and in the
+release. pydantic-ai takes the same three turns with no check, commit or verifier, so it shows what a bare
+agent loop costs.
+"""
 
 import argparse
 import asyncio

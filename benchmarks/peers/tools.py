@@ -1,4 +1,8 @@
-"""The disk that a first start takes, for the programs that it fetches."""
+"""The disk that a first start takes, for the programs that it fetches.
+
+They are fetched into an empty cache. What is left is counted in blocks, since Temporal's program is a sparse
+file.
+"""
 
 import argparse
 import os

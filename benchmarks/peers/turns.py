@@ -1,4 +1,14 @@
-"""One task at a time: what a turn costs, what the history holds, and what the cache serves."""
+"""One task at a time: what a turn costs, what the history holds, and what the cache serves.
+
+Each turn is a shell command with 2 KB of output, and all harnesses use the same stand-in and server. A turn
+is timed from one reply being ready to the next request arriving. A run gives the median of its first ten
+turns and of its last ten, and the runs are interleaved after a warm-up.
+
+The history counts all of a run's workflows. With this instant model many turns share an activity. With a
+model that takes over a second, each turn has its own, which about doubles the history.
+
+The cache's share of the maker's input is counted on a goal with two failed verifications and an escalation.
+"""
 
 import argparse
 import contextlib

@@ -2,6 +2,9 @@
 
 A real run's maker sends each request to the proxy and straight to the model's server by turns. The server
 answers at once. The maker then runs again in the sandbox, from which only the proxy can be reached.
+
+Each request has 100 kB, and is sent in each of the three APIs, streamed and whole. The figure is the median
+time added to a call, which includes a write of the store to disk.
 """
 
 import argparse

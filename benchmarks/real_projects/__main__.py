@@ -1,6 +1,15 @@
 """Runs the tests of public projects in the shell and in the sandbox, with no loopwright settings.
 
 It downloads each project and its dependencies, and runs their code outside any sandbox.
+
+Each project in projects.toml comes from Debian's source packages, and is set up as its guide says. `doctor
+--compare` then compares each test's outcome. The same check also runs in the sandbox from a new clone, where
+loopwright must install everything. This needs `npm`, `cargo` and `go`.
+
+The list was fixed before any comparison, but it is no blind test: faults that marshmallow and parse5 showed
+were mended. Two setups differ from their guides, which fail in the shell: hypothesis uses its pinned
+requirements, and parse5 skips install scripts. No project needs a service, and those in Rust and Go have no
+dependencies.
 """
 
 import argparse
