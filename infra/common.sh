@@ -11,7 +11,8 @@ find_python() {
     exit 2
 }
 
-# Brings .venv up to date. Takes the extras to install, if any.
+# Brings .venv up to the versions in constraints.txt. Takes the extras to install, if any.
+# PYTHON counts only when .venv is first made, so delete that to change the interpreter.
 prepare_venv() {
     find_python
     "$python" "$root/infra/make_venv.py" "$@"

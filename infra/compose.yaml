@@ -1,4 +1,15 @@
 # A fleet on one machine; see docs/operations.md. This file has been validated, but never run.
+# To start it, copy .env.example to .env, fill that in, and run `docker compose up -d --build` in this folder.
+#
+# Ports are published only on 127.0.0.1. Temporal has no authentication, so any user of this machine can run
+# commands on the workers. The containers' own addresses are private, so no project's `setup` reaches them.
+# For bubblewrap, a worker has seccomp and AppArmor off, and can make any system call that an ordinary user can.
+# Ubuntu 24.04 also needs the sysctl that docs/security.md names.
+#
+# Mount git credentials under /home/loopwright, and routines' checkouts, in compose.override.yaml. The image has
+# only Python, git and a shell, so build on it for other toolchains or a browser.
+# After `docker compose down`, workers get new homes. Runs of URLs move to them, and runs of paths cannot.
+# For a backup, Temporal's databases are `temporal` and `temporal_visibility`.
 name: loopwright
 
 x-setup: &setup

@@ -1,4 +1,29 @@
-"""Keeps every test away from the developer's home, keys and settings, and provides the real tools."""
+"""Keeps every test away from the developer's home, keys and settings, and provides the real tools.
+
+Put a test in the lowest tier that can show the fault. Within a tier, folders are named as in the source. Each
+tier has its fixtures, which are built in `tests/support`:
+
+- In `unit`, use none, or `activities`. Git, the store and the sandbox are real, with no Temporal server.
+- In `workflow`, `flow` runs real workflows with fake activities. `real_flow` adds the real activities and
+  client, all in the test's process, with learning and reruns off. This tier's server cannot list workflows.
+- In `e2e`, `world` is the whole product under its defaults, but for the daily budget, the pause before a
+  retry and `describe_commits`. Tests share its stack, so use `own_world` for an empty ledger. With `lean`,
+  learning and reruns are off.
+
+A test scripts the model with `loopwright.testing`, runs the real code, and asserts the ending. `flow` and
+`world` begin with a repository whose check fails and a maker that mends it, so script only what differs.
+`world.cli` runs a command in the test's process, and `forking.loopwright` or `run_cold` runs it in one of its
+own.
+
+Never race a short time limit: `flow.stop_the_clock()` keeps it from passing, and `flow.move_the_clock()` uses
+it up. In `workflow`, activities are local ones, so a test that interrupts one or reads a history sets
+`flow.local_activities = False`.
+
+`infra/test --quick` leaves out the tests in `e2e` and those that use `real_flow`, unless they are marked
+`quick`. Tests marked `live` call the real API with LOOPWRIGHT_TEST_KEY, and are off by default. The store's
+and the fleet's tests start a real PostgreSQL. The fake GitHub checks every request and answer against the
+excerpt of GitHub's published description that `support/github_description.py` cuts.
+"""
 
 # ruff: noqa: E402
 import gc

@@ -1,4 +1,8 @@
-"""Interceptors that redact Temporal's summaries, name outages, and keep a host off a run that has moved."""
+"""Interceptors that redact Temporal's summaries, name outages, and keep a host off a run that has moved.
+
+An activity notes its run's placement as it begins. Once that has changed, its writes and its pushes of a
+branch fail, so a host that comes back cannot undo the work of the one that took over.
+"""
 
 import asyncio
 import contextlib

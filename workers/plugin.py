@@ -1,4 +1,9 @@
-"""The plugin that runs loopwright inside your own Temporal worker."""
+"""The plugin that runs loopwright inside your own Temporal worker.
+
+It serves loopwright's own task queues too, so commands that use the same cluster and store reach it, and your
+interceptors see only what runs on your queue. It does not drain, and it sets up no logs or telemetry, since
+the process is yours.
+"""
 
 import asyncio
 import contextlib

@@ -1,4 +1,16 @@
-"""The Agent workflow, which runs one conversation in any role."""
+"""The Agent workflow, which runs one conversation in any role.
+
+Roles differ only in their prompt, tools, model and schema. The conversation is in the store, so the history
+holds only positions in it, and `AgentTask` decides what follows each reply. All waiting happens here, since
+only a workflow can wait for days at no cost.
+
+A turn's last tool call and the next model call share one activity, unless there is something to decide
+between them. They are still two effects, so a retry repeats neither.
+
+A turn of the built-in maker is one model call. A turn of an outside maker is one launch, which lasts until it
+exits or is stopped. Both give a `TurnResult`, so the loop treats them alike, and a paused run holds no
+process.
+"""
 
 from temporalio import workflow
 

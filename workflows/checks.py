@@ -1,4 +1,10 @@
-"""Runs a commit's checks, their reruns and the guard, for any workflow."""
+"""Runs a commit's checks, their reruns and the guard, for any workflow.
+
+The checks run in fresh worktrees, so that nothing uncommitted can help them. They run on the commit and, if
+it changes tests, on two mixtures: its code with the base's tests, for the guard, and the base's code with its
+tests, for the proof. An activity says which reruns are due, and those that run side by side each get a
+worktree of their own.
+"""
 
 import contextlib
 from collections.abc import AsyncIterator

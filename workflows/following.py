@@ -1,4 +1,8 @@
-"""The Follow workflow, which looks at a pull request until it is merged or closed, or a bound is reached."""
+"""The Follow workflow, which looks at a pull request until it is merged or closed, or a bound is reached.
+
+It is not a run, and its state is one row, so it sleeps between looks without keeping a worker busy. Each
+round that it starts is a root Goal.
+"""
 
 import asyncio
 import contextlib

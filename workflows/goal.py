@@ -1,4 +1,12 @@
-"""The Goal workflow, which makes and verifies until the work passes or a limit is reached."""
+"""The Goal workflow, which makes and verifies until the work passes or a limit is reached.
+
+The checks run on the base first. Each iteration then runs an Agent as the maker, commits its work as a draft,
+and runs Verify, whose gaps are the maker's next prompt. Whatever the ending, the work is saved, the drafts
+become the result's commits, and Distill learns from the run.
+
+The decisions are in `domain/runs/goal.py`, where they need no Temporal to be tested. `GoalProgress` is the
+loop's whole state, so the workflow can continue as new between iterations.
+"""
 
 import asyncio
 import contextlib

@@ -1,4 +1,9 @@
-"""The Distill workflow. It turns a run's record into proposals, checks them, and writes memory."""
+"""The Distill workflow. It turns a run's record into proposals, checks them, and writes memory.
+
+A distiller is asked only if the record holds something worth learning, and it can only propose. The harness
+runs each proposal's evidence in a fresh worktree, and another agent confirms the claims, so no model writes
+to memory unchecked.
+"""
 
 from temporalio import workflow
 

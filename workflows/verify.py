@@ -1,4 +1,12 @@
-"""The Verify workflow: the checks and the guard, then verifiers that never see the maker's conversation."""
+"""The Verify workflow: the checks and the guard, then verifiers that never see the maker's conversation.
+
+The checks and the guard use no model, and can only fail a commit. If they do not, an Agent for each verifier
+judges it in a fresh worktree. A second verifier is asked only if the harness has doubts, so a well-tested
+change costs one cheap judgement.
+
+Slow checks are rerun while the verifiers work. A verdict that was given meanwhile stands only if the reruns
+neither fail nor add a doubt.
+"""
 
 from typing import NamedTuple
 

@@ -1,4 +1,10 @@
-"""Decides whether a model call may go ahead. Every call passes here, whichever agent makes it."""
+"""Decides whether a model call may go ahead. Every call passes here, whichever agent makes it.
+
+The call's worst cost is reserved against the run's budget, its share of that and the daily cap, and the true
+cost is settled afterwards. So agents that call at once cannot pass a limit together. When little is left,
+`max_tokens` is lowered to fit. A call that must wait gets that as its answer, and its workflow does the
+waiting.
+"""
 
 import time
 from dataclasses import replace

@@ -1,4 +1,7 @@
-"""Serves an outside agent's model calls: admits each, passes it on with the real key, and charges it."""
+"""Serves an outside agent's model calls: admits each, passes it on with the real key, and charges it.
+
+A refusal is a 403 that comes before any other answer, since only that stops every agent.
+"""
 
 import asyncio
 import contextlib

@@ -1,4 +1,13 @@
-"""An agent's tool calls, carried out in its worktree."""
+"""An agent's tool calls, carried out in its worktree.
+
+The worker does not wait for Temporal between a reply and its first call. It begins the call that the workflow
+is sure to make, under the keys that the workflow will give, and the next activity joins it. It stops going
+ahead at the turn limit, at a full context, at a repeated result, and at anything that needs a person or
+another agent. Pauses, steering and budgets are still read before each model call.
+
+A new tool is a `case` in `_carry_out`. If it must not run twice, refuse it when `interrupted` says that a
+dead worker had begun it.
+"""
 
 import contextlib
 import posixpath

@@ -1,4 +1,12 @@
-"""Makes model calls and commands happen once, though Temporal runs an activity at least once."""
+"""Makes model calls and commands happen once, though Temporal runs an activity at least once.
+
+Each is claimed under a key that a retry keeps, and runs as a job of the worker. A retried activity gets the
+stored result, or joins the running job. The result, its transcript entry and its charge are written in one
+transaction, so a crash leaves all of them or none.
+
+A job that a dead worker had begun is told so. A model call is then made again. A maker's command is not,
+since it may have done part of its work, and the model is told that it was interrupted.
+"""
 
 import asyncio
 import contextlib

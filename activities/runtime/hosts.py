@@ -1,4 +1,8 @@
-"""Chooses a run's host, and another when that one has gone silent."""
+"""Chooses a run's host, and another when that one has gone silent.
+
+A row names each run's host. Every worker serves the shared task queue and one of its own, so the embedded
+stack is a fleet of one host.
+"""
 
 import time
 

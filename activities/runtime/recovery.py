@@ -1,6 +1,10 @@
 """Ends the runs that their workflows could not close, and puts the work that they left on their branches.
 
 That happens after a terminate or a reset in Temporal, and when a run gives up on an outage.
+
+Temporal runs none of a terminated workflow's code. So each worker compares the live records with Temporal, as
+does each agent before a model call, and ends those whose workflow is gone. The run's host then saves the work
+of any run that is marked `UnsavedWork`.
 """
 
 import asyncio

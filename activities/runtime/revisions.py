@@ -1,4 +1,8 @@
-"""Builds the parts of a spec that come from an ended run: its rules, its branch, and what it did."""
+"""Builds the parts of a spec that come from an ended run: its rules, its branch, and what it did.
+
+A revision starts where the branch is now. A merge that may conflict is left to the workflow, which gives any
+conflict to a child goal.
+"""
 
 import asyncio
 from collections.abc import Callable

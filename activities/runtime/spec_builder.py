@@ -1,4 +1,10 @@
-"""Builds a run's `Spec` from the user's settings, repository and memory."""
+"""Builds a run's `Spec` from the user's settings, repository and memory.
+
+A run's first activity calls this once, and stores the spec under the run's key. Later steps read the spec, so
+an edit of the settings or a new commit changes nothing in a live run. A workflow gets only the few values
+that it decides by, as its `RunContext`. A child's spec is built from its parent's, and a revision's from the
+ended run's.
+"""
 
 import asyncio
 import os

@@ -1,4 +1,11 @@
-"""Starts activities and child workflows, with one policy for retries and cancellation."""
+"""Starts activities and child workflows, with one policy for retries and cancellation.
+
+An activity that meets an outage raises `Unavailable`, and its workflow tries again, ever more seldom.
+Temporal's own retries would not do, because only the workflow knows the deadline and sees a cancel.
+
+An activity that needs a worktree goes to its host's task queue. If it times out there, the workflow asks
+where the run is, which moves the run if its host has been silent for too long.
+"""
 
 import asyncio
 import contextlib

@@ -1,4 +1,7 @@
-"""Starts a root run's children, within the limits of the whole tree."""
+"""Starts a root run's children, within the limits of the whole tree.
+
+A parent hands over a `ChildTask`, which only refers to a request in the store, so the history stays small.
+"""
 
 import asyncio
 import contextlib

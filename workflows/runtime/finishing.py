@@ -1,4 +1,9 @@
-"""The step that turns a run's drafts into the commits of its result. A fault here changes no status."""
+"""The step that turns a run's drafts into the commits of its result. A fault here changes no status.
+
+A draft is a commit that the harness makes as work goes on, so that a crash loses little. The owner should
+merge one commit in their own style, so an activity rewrites the drafts at the end. If the maker gave no
+message, a cheap model writes one, and the activity runs again.
+"""
 
 from __future__ import annotations
 

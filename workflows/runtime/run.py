@@ -1,4 +1,13 @@
-"""The base class of a run's workflow. It opens the run, keeps its clock, and writes its record."""
+"""The base class of a run's workflow. It opens the run, keeps its clock, and writes its record.
+
+A run goes through `open`, `supervise` and `close`. `supervise` runs the work as a task, and meanwhile obeys
+controls, writes the record and watches the time limit. A cancel, a limit or a failure becomes an `Ending`,
+which is a value, so every run can still save its work and say why it ended.
+
+Only the root run obeys controls. It writes them to one row, which each agent reads before a model call. An
+agent that must stop tells the root why, and sleeps until the root wakes it. So nothing polls, and the root's
+clock can tell work from waiting.
+"""
 
 import asyncio
 import contextlib

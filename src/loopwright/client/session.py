@@ -1,6 +1,10 @@
 """One home's store and stack, which a client shares with its handles.
 
 Every command imports this, so what only starts a run or reads its commits is imported on demand.
+
+A start checks the request on this machine first, so that bad input fails before any spend. It then starts the
+stack if need be, starts the workflow, and waits for a worker to record the run. A status is read from the
+store, and so needs no worker. Temporal is asked only for what it alone knows, such as a terminate or a reset.
 """
 
 import asyncio

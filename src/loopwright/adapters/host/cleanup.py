@@ -1,4 +1,8 @@
-"""Reclaims disk space, for `gc` and for the worker. Nothing that may be unmerged work is removed unasked."""
+"""Reclaims disk space, for `gc` and for the worker. Nothing that may be unmerged work is removed unasked.
+
+The worker contacts no remote, so only `gc` notices that a URL is gone, or prunes this host's old refs under
+refs/loopwright/. Nothing prunes the refs of a host that was lost.
+"""
 
 import asyncio
 import contextlib

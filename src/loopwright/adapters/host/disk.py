@@ -1,4 +1,9 @@
-"""Guards the home's disk. It watches whatever writes for a run, and stops the one that takes the reserve."""
+"""Guards the home's disk. It watches whatever writes for a run, and stops the one that takes the reserve.
+
+The guard looks at intervals, so on a small, fast disk other writers can meet a moment without room. It does
+not see quotas or other disks. Without the sandbox, it misses a command that writes many small files outside
+its own folders.
+"""
 
 import contextlib
 import functools

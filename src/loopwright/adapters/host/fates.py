@@ -1,6 +1,8 @@
 """Brings the recorded fates of results up to date with their repositories.
 
 A live run has no result, so its status is read without importing what searches a repository.
+
+Each look compares the refs with those in the result's record, and searches only what has moved.
 """
 
 import asyncio

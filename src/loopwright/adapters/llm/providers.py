@@ -1,4 +1,8 @@
-"""Sends each call to the provider that serves its model. Only workers import this: the SDKs load slowly."""
+"""Sends each call to the provider that serves its model. Only workers import this: the SDKs load slowly.
+
+A call goes in, and a completion or a fault comes out. Anthropic's blocks are the stored format, and each
+provider translates any other at the edge.
+"""
 
 import tomllib
 from dataclasses import replace

@@ -1,4 +1,9 @@
-"""What a worker was started with, and whether a later caller should replace it."""
+"""What a worker was started with, and whether a later caller should replace it.
+
+A home has one worker, and a run must not be paid for by an account that its starter did not choose. So a
+caller with other credentials replaces an idle worker, and is refused while work is unfinished. Reading and
+controlling runs replace no worker.
+"""
 
 import contextlib
 import hashlib

@@ -4,6 +4,9 @@ The program embeds the scripts and styles of every earlier build of the UI, whic
 Their names hold a hash of their content, so a browser asks for one only if another file names it. The copy
 has holes where the others were, and every other byte in its place. A program that is not laid out as
 expected, as on macOS, gets no copy.
+
+The copy's checksum is not the package's. Only the cache's program is ever replaced, and never one that the
+user installed.
 """
 
 import mmap

@@ -1,4 +1,8 @@
-"""Reserves money before each model call, and settles the charge after it."""
+"""Reserves money before each model call, and settles the charge after it.
+
+If PostgreSQL logs `null value in column "reserved"`, that is the daily cap refusing a commit, and the call is
+then decided anew.
+"""
 
 from collections import defaultdict
 from dataclasses import dataclass

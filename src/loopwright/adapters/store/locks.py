@@ -3,6 +3,9 @@
 In SQLite a writer is always alone. In PostgreSQL it is alone unless its caller names a lock. It may then
 write only what its locks cover: at any other write it is rolled back, and run again alone. So a missing lock
 costs time, and no data. Locks are taken in one order, which rules out a deadlock.
+
+Reads are not checked. A function that decides from another tree's rows must take that tree's lock, or use
+`Store.write`.
 """
 
 import re

@@ -1,4 +1,7 @@
-"""What Temporal knows of a run and the store does not: how its workflow stands, and who controlled it."""
+"""What Temporal knows of a run and the store does not: how its workflow stands, and who controlled it.
+
+A control's sender is the identity that it gave Temporal, which nothing checks.
+"""
 
 import contextlib
 from collections.abc import AsyncIterator

@@ -1,4 +1,9 @@
-"""The inputs of the agents' tools, and the editor's work on text."""
+"""The inputs of the agents' tools, and the editor's work on text.
+
+A new tool needs a model of its input here and a line in `TOOLS`. What the model is told of it is in
+`prompts/tools.toml`. An agent file with a `tools` list takes the new tool away, as it does any that it does
+not name.
+"""
 
 import posixpath
 from typing import Annotated, Literal

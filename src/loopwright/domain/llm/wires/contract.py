@@ -1,4 +1,8 @@
-"""What the metering proxy needs to know of a wire. Each wire's module has a `Request` and a `Reply`."""
+"""What the metering proxy needs to know of a wire. Each wire's module has a `Request` and a `Reply`.
+
+A request is parsed and written anew from a list of known fields, so that an unknown one cannot raise the
+price or leave the sandbox. When an API gains a field that agents need, add it to that wire's `KEPT`.
+"""
 
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar
