@@ -41,6 +41,7 @@ from loopwright.telemetry import genai
 
 REPORT_SECONDS = 1.0
 """Calls share an activity for this long. A slower one has its own, and so its own line in Temporal's UI."""
+_FEW_AGENTS, _MOST_STRETCH = 4, 10
 
 
 @dataclass(frozen=True)
@@ -69,15 +70,22 @@ class ToolActivities:
     ) -> None:
         self._memory, self._connectors, self._browser, self._models = memory, connectors, browser, models
         self._store, self._effects, self._worktrees = store, effects, worktrees
+        self._agents = 0
 
     @implements(USE_TOOL)
     async def use_tool(self, call: ToolCall) -> ToolResult:
+        self._agents += 1
+        try:
+            return await self._go_ahead(call, time.monotonic() + _report_seconds(self._agents))
+        finally:
+            self._agents -= 1
+
+    async def _go_ahead(self, call: ToolCall, due: float) -> ToolResult:
         """Carry out the call, and begin each that is sure to follow, so that none waits for Temporal.
 
         One that is unfinished when it is time to report goes on, and the next activity joins it.
         """
-        due, scope = time.monotonic() + REPORT_SECONDS, call.workspace.key
-        spec = await self._store.spec(call.workspace.run)
+        spec, scope = await self._store.spec(call.workspace.run), call.workspace.key
         first = await self._effects.step(call.key, scope, partial(self._step, call))
         assert first
         if not call.then:  # If the turn was taken ahead all the same, it is stored for when it is asked for.
@@ -268,6 +276,11 @@ class ToolActivities:
             data = edit.file_text.encode(errors="surrogateescape")
             await self._worktrees.write(spec.site, workspace, edit.path, data)
         return _Outcome(f"Wrote {edit.path}.")
+
+
+def _report_seconds(agents: int) -> float:
+    """In a crowd every call is slow, and an activity for each would slow them all further."""
+    return REPORT_SECONDS * min(max(1, agents / _FEW_AGENTS), _MOST_STRETCH)
 
 
 def _record(
