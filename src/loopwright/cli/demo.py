@@ -116,7 +116,12 @@ def tutorial() -> None:
         note("".join(f"  {command}\n" for command in story.COMMANDS))
         try:
             # The user's startup files could bring back a real key and endpoint.
-            variables = os.environ | {"PATH": path, "PS1": "(tutorial) $ ", "PROMPT_COMMAND": "", "BASH_ENV": ""}
+            variables = os.environ | {
+                "PATH": path,
+                "PS1": "(tutorial) $ ",
+                "PROMPT_COMMAND": "",
+                "BASH_ENV": "",
+            }
             variables["HISTFILE"] = str(folder / "history")
             shell = subprocess.run(["bash", "--norc"], cwd=repo, env=variables)
         finally:

@@ -76,7 +76,9 @@ def _write(path: str, text: str, redirect: str = ">") -> str:
 
 def _add_times(request: Request) -> Reply:
     """Quote the bad text only if the feedback on the first goal is really in the prompt."""
-    message = 'f"not a time: {text!r}"' if _FEEDBACK.casefold() in request.system.casefold() else '"not a time"'
+    message = (
+        'f"not a time: {text!r}"' if _FEEDBACK.casefold() in request.system.casefold() else '"not a time"'
+    )
     return bash(f"{_write('times.py', _TIME_PARSER % message)} && {_write('test_times.py', _TIME_TEST)}")
 
 

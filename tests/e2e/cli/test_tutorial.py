@@ -20,7 +20,9 @@ def transcript(page):
 
 def pattern_of(line):
     """Times, costs and commit ids differ between runs, and an ellipsis stands for any text."""
-    parts = re.split(r"…|\d\d:\d\d:\d\d|\$[\d.]+|\b[\d.]+s\b|\b[0-9a-f]{7,}\b|\d{4}-\d\d-\d\d(?=\))", line.strip())
+    parts = re.split(
+        r"…|\d\d:\d\d:\d\d|\$[\d.]+|\b[\d.]+s\b|\b[0-9a-f]{7,}\b|\d{4}-\d\d-\d\d(?=\))", line.strip()
+    )
     return ".*".join(map(re.escape, parts))
 
 

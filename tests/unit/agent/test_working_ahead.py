@@ -140,3 +140,7 @@ async def test_a_cancel_ends_a_joined_step_and_a_lost_attempt_does_not(effects, 
 
     assert work.ended.is_set() == is_asked_for
     await effects.stop()
+
+
+def test_turns_share_an_activity_for_longer_in_a_crowd_but_not_for_ever():
+    assert [tools._report_seconds(agents) for agents in (1, 4, 12, 2000)] == [1, 1, 3, 10]

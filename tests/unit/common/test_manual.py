@@ -38,7 +38,9 @@ def test_the_readme_links_to_every_page():
 
 def test_commands_and_their_flags_exist():
     text = "\n".join(page.read_text() for page in MANUAL).replace("\\\n", " ")
-    lines = re.findall(r"(?m)^(?:\$ )?loopwright (.*)", "\n".join(re.findall(r"(?ms)^```\w+\n(.*?)^```", text)))
+    lines = re.findall(
+        r"(?m)^(?:\$ )?loopwright (.*)", "\n".join(re.findall(r"(?ms)^```\w+\n(.*?)^```", text))
+    )
     root = get_command(app_for())
     assert len(lines) > 50
     for line in lines:
