@@ -31,7 +31,7 @@ def test_the_commands_print_what_the_pages_show(tmp_path, bwrap):
     commands = [command for command, *_ in steps]
     assert commands == list(tutorial.COMMANDS)
     script = "".join(f"echo '@@@'\n{command} </dev/null\n" for command in commands)
-    environ = {name: os.environ[name] for name in ("PATH", "LOOPWRIGHT_CACHE")} | {
+    environ = {name: os.environ.get(name, "") for name in ("PATH", "PYTHONPATH", "LOOPWRIGHT_CACHE")} | {
         "HOME": str(tmp_path),
         "TMPDIR": str(tmp_path),
         "LANG": "C.UTF-8",
