@@ -1,20 +1,12 @@
 """Starts, wakes and stops the workflows of followers and of their rounds."""
 
-import contextlib
-from collections.abc import Iterator
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 
-from pydantic import BaseModel
 from temporalio.client import Client
-from temporalio.common import WorkflowIDReusePolicy
-from temporalio.exceptions import WorkflowAlreadyStartedError
-from temporalio.service import RPCError, RPCStatusCode
 
 from loopwright.adapters.store.database import Store, Tx
 from loopwright.adapters.store.locks import follower_lock
-from loopwright.domain.common.errors import Unavailable
-from loopwright.domain.common.markdown import workflow_summary
-from loopwright.domain.runs.context import TASK_TIMEOUT
+from loopwright.adapters.temporal.workflows import Workflows
 from loopwright.domain.runs.requests import GoalRequest
 from loopwright.domain.runs.spec import Spec
 from loopwright.domain.runs.status import RunStatus
@@ -23,14 +15,12 @@ from loopwright.features.following.schema.follower import Follower, Following, R
 from loopwright.features.following.schema.workflow import FOLLOW_WORKFLOW, WAKE, FollowInput
 from loopwright.features.publishing.schema.posts import Post
 
-_TIMEOUT, _SHORT_TIMEOUT = timedelta(seconds=15), timedelta(seconds=3)
-
 
 class Followers:
     """Each method may be repeated, and raises `Unavailable` while the store or Temporal is away."""
 
     def __init__(self, store: Store, client: Client, task_queue: str) -> None:
-        self._store, self._client, self._queue = store, client, task_queue
+        self._store, self._workflows = store, Workflows(client, task_queue)
 
     async def after_publishing(self, key: str, spec: Spec, run: RunStatus, posts: list[Post]) -> None:
         """Follow the run's pull requests if it asks for that, and wake a follower that waits for the run.
@@ -54,45 +44,18 @@ class Followers:
         """Start its workflow, or wake the one that runs."""
         summary = f"follow pull request {follower.number}"
         request = FollowInput(key=follower.key)
-        await self._start(FOLLOW_WORKFLOW, request, follower.status.workflow_id, summary, start_signal=WAKE)
+        await self._workflows.start(FOLLOW_WORKFLOW, request, follower.status.workflow_id, summary, WAKE)
 
     async def wake(self, follower: Follower) -> None:
-        with _unless_gone():
-            handle = self._client.get_workflow_handle(follower.status.workflow_id)
-            await handle.signal(WAKE, rpc_timeout=_SHORT_TIMEOUT)
+        await self._workflows.signal(follower.status.workflow_id, WAKE)
 
     async def start_round(self, round: Round, summary: str) -> None:
         """The run is no child, whose result would bring the review's words into the follower's history."""
         request = GoalRequest.model_validate({"continues": round.continues, "stored": round.request})
-        once = WorkflowIDReusePolicy.REJECT_DUPLICATE
-        with contextlib.suppress(WorkflowAlreadyStartedError):
-            await self._start(request.workflow, request, round.id, summary, reuse=once)
+        await self._workflows.start(request.workflow, request, round.id, summary)
 
     async def cancel(self, workflow_id: str) -> None:
-        with _unless_gone():
-            await self._client.get_workflow_handle(workflow_id).cancel(rpc_timeout=_TIMEOUT)
-
-    async def _start(
-        self,
-        workflow: str,
-        request: BaseModel,
-        id: str,
-        summary: str,
-        start_signal: str | None = None,
-        reuse: WorkflowIDReusePolicy = WorkflowIDReusePolicy.ALLOW_DUPLICATE,
-    ) -> None:
-        with _explained():
-            await self._client.start_workflow(
-                workflow,
-                request,
-                id=id,
-                id_reuse_policy=reuse,
-                start_signal=start_signal,
-                task_queue=self._queue,
-                task_timeout=TASK_TIMEOUT,
-                static_summary=workflow_summary(summary),
-                rpc_timeout=_TIMEOUT,
-            )
+        await self._workflows.cancel(workflow_id)
 
 
 def _follower(key: str, spec: Spec, run: RunStatus, post: Post) -> Follower:
@@ -121,21 +84,3 @@ def _stored(tx: Tx, key: str, new: Follower | None) -> Follower | None:
     if new and not tx.results.get(key, Follower):
         tx.results.put(key, new)
     return tx.results.get(key, Follower)
-
-
-@contextlib.contextmanager
-def _explained() -> Iterator[None]:
-    try:
-        yield
-    except RPCError as error:
-        raise Unavailable(f"Temporal said: {error}. Try again, or `loopwright doctor`.") from None
-
-
-@contextlib.contextmanager
-def _unless_gone() -> Iterator[None]:
-    with _explained():
-        try:
-            yield
-        except RPCError as error:
-            if error.status != RPCStatusCode.NOT_FOUND:
-                raise

@@ -1,15 +1,11 @@
 """Keeps routines' schedules in Temporal, and starts, wakes and looks up their firings' workflows."""
 
-import contextlib
-from collections.abc import Iterator
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 
 from temporalio import client as temporal
-from temporalio.common import WorkflowIDReusePolicy
-from temporalio.exceptions import WorkflowAlreadyStartedError
-from temporalio.service import RPCError, RPCStatusCode
 
-from loopwright.domain.common.errors import LoopwrightError, Unavailable
+from loopwright.adapters.temporal.workflows import SHORT_TIMEOUT, TIMEOUT, Workflows, explained, unless_gone
+from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.markdown import workflow_summary
 from loopwright.domain.runs.context import TASK_TIMEOUT
 from loopwright.features.routines.schema.definitions import AppliedRoutine
@@ -17,12 +13,12 @@ from loopwright.features.routines.schema.firings import ROUTINE_WORKFLOW, WAKE, 
 from loopwright.features.routines.schema.timing import Calendar, Timing
 
 MISSING = "missing"
-_TIMEOUT, _SHORT_TIMEOUT = timedelta(seconds=15), timedelta(seconds=3)
 
 
 class Schedules:
     def __init__(self, client: temporal.Client, task_queue: str) -> None:
         self._client, self._queue = client, task_queue
+        self._workflows = Workflows(client, task_queue)
 
     async def put(self, applied: AppliedRoutine) -> None:
         """Make the schedule match the routine."""
@@ -55,41 +51,31 @@ class Schedules:
                 )
             return temporal.ScheduleUpdate(schedule)
 
-        with _explained():
+        with explained():
             try:
-                await self._client.create_schedule(name, schedule, rpc_timeout=_TIMEOUT)
+                await self._client.create_schedule(name, schedule, rpc_timeout=TIMEOUT)
             except temporal.ScheduleAlreadyRunningError:
-                await self._client.get_schedule_handle(name).update(replace, rpc_timeout=_TIMEOUT)
+                await self._client.get_schedule_handle(name).update(replace, rpc_timeout=TIMEOUT)
         return None
 
     async def remove(self, name: str) -> None:
         handle = self._client.get_schedule_handle(_schedule_id(name))
-        with _explained(), _unless_gone():
-            if self._is_ours(await handle.describe(rpc_timeout=_TIMEOUT)):
-                await handle.delete(rpc_timeout=_TIMEOUT)
+        with unless_gone():
+            if self._is_ours(await handle.describe(rpc_timeout=TIMEOUT)):
+                await handle.delete(rpc_timeout=TIMEOUT)
 
     async def fire(self, firing: Firing) -> None:
-        with _explained(), contextlib.suppress(WorkflowAlreadyStartedError):
-            await self._client.start_workflow(
-                ROUTINE_WORKFLOW,
-                FiringInput(routine=firing.routine, id=firing.id),
-                id=firing.workflow_id,
-                id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
-                task_queue=self._queue,
-                task_timeout=TASK_TIMEOUT,
-                static_summary=workflow_summary(f"routine {firing.routine}, fired by an event or by hand"),
-                rpc_timeout=_TIMEOUT,
-            )
+        request = FiringInput(routine=firing.routine, id=firing.id)
+        summary = f"routine {firing.routine}, fired by an event or by hand"
+        await self._workflows.start(ROUTINE_WORKFLOW, request, firing.workflow_id, summary)
 
     async def wake(self, firing: Firing) -> None:
-        with _explained(), _unless_gone():
-            handle = self._client.get_workflow_handle(firing.workflow_id)
-            await handle.signal(WAKE, rpc_timeout=_SHORT_TIMEOUT)
+        await self._workflows.signal(firing.workflow_id, WAKE)
 
     async def closed_as(self, workflow_id: str) -> str | None:
         """Return Temporal's word for how the workflow closed, or `MISSING`. None means that it is open."""
-        with _explained(), _unless_gone():
-            found = await self._client.get_workflow_handle(workflow_id).describe(rpc_timeout=_SHORT_TIMEOUT)
+        with unless_gone():
+            found = await self._client.get_workflow_handle(workflow_id).describe(rpc_timeout=SHORT_TIMEOUT)
             return found.status.name.lower() if found.status and found.close_time else None
         return MISSING
 
@@ -125,20 +111,3 @@ def _ranges(values: list[int]) -> list[temporal.ScheduleRange]:
     if values[-1] - values[0] + 1 == len(values):
         return [temporal.ScheduleRange(values[0], values[-1])]
     return [temporal.ScheduleRange(value) for value in values]
-
-
-@contextlib.contextmanager
-def _unless_gone() -> Iterator[None]:
-    try:
-        yield
-    except RPCError as error:
-        if error.status != RPCStatusCode.NOT_FOUND:
-            raise
-
-
-@contextlib.contextmanager
-def _explained() -> Iterator[None]:
-    try:
-        yield
-    except RPCError as error:
-        raise Unavailable(f"Temporal said: {error}. Try again, or `loopwright doctor`.") from None
