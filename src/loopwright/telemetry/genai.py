@@ -7,7 +7,7 @@ from typing import Any
 
 from loopwright.domain.agent.schema import Conversation, ToolCall
 from loopwright.domain.common.secrets import mask
-from loopwright.domain.common.text import clip, printable
+from loopwright.domain.common.text import clip, map_strings, printable
 from loopwright.domain.llm.completions import ApiFault, Completion, ModelCall
 from loopwright.domain.llm.models import Usage, to_dollars
 from loopwright.domain.llm.transcripts import Block, leaves, text_of
@@ -71,8 +71,8 @@ def execute_tool(call: ToolCall, block: Block, offered: bool) -> AbstractContext
 def returned(span: Span, block: Block, result: str, error: str) -> None:
     span.error = error
     if spans.sink and spans.sink.content:
-        span.attributes["gen_ai.tool.call.arguments"] = json.dumps(_shown(block["input"]))
-        span.attributes["gen_ai.tool.call.result"] = _shown(result)
+        span.attributes["gen_ai.tool.call.arguments"] = json.dumps(map_strings(_shown, block["input"]))
+        span.attributes["gen_ai.tool.call.result"] = map_strings(_shown, result)
 
 
 def _describe(span: Span, call: ModelCall, completion: Completion) -> None:
@@ -91,12 +91,12 @@ def _describe(span: Span, call: ModelCall, completion: Completion) -> None:
     span.attributes["gen_ai.input.messages"] = json.dumps([_message(**call.messages[-1])])
     span.attributes["gen_ai.output.messages"] = json.dumps([reply])
     if len(call.messages) == 1:
-        system = {"type": "text", "content": _shown(call.preamble.system)}
+        system = {"type": "text", "content": map_strings(_shown, call.preamble.system)}
         span.attributes["gen_ai.system_instructions"] = json.dumps([system])
 
 
 def _message(role: str, content: list[Block]) -> dict[str, Any]:
-    return {"role": role, "parts": [_shown(_part(block)) for block in content]}
+    return {"role": role, "parts": [map_strings(_shown, _part(block)) for block in content]}
 
 
 def _part(block: Block) -> dict[str, Any]:
@@ -114,12 +114,6 @@ def _part(block: Block) -> dict[str, Any]:
     return {"type": block["type"]}
 
 
-def _shown(value: Any) -> Any:
-    """Clip each string, mask its secrets, and make it the valid UTF-8 that protobuf requires."""
-    if isinstance(value, dict):
-        return {name: _shown(each) for name, each in value.items()}
-    if isinstance(value, list):
-        return [_shown(each) for each in value]
-    if isinstance(value, str):  # Mask before the last cut, which could leave half of a secret.
-        return clip(mask(printable(clip(value, 4 * _LONGEST_TEXT))), _LONGEST_TEXT)
-    return value
+def _shown(text: str) -> str:
+    """Make the valid UTF-8 that protobuf requires. Mask before the last cut, which could halve a secret."""
+    return clip(mask(printable(clip(text, 4 * _LONGEST_TEXT))), _LONGEST_TEXT)

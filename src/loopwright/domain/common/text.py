@@ -2,7 +2,8 @@
 
 import hashlib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 from loopwright.domain.common.errors import LoopwrightError
 
@@ -39,6 +40,15 @@ def clip(text: str, limit: int, ref: str | None = None) -> str:
     head, tail = limit // 2, limit - limit // 2
     how = f'; read them with read_output(id="{ref}", offset={head})' if ref else ""
     return f"{text[:head]}\n[… {len(text) - limit:,} characters left out{how} …]\n{text[-tail:]}"
+
+
+def map_strings(change: Callable[[str], str], value: Any) -> Any:
+    """Change each string in a value such as JSON holds, but not the keys."""
+    if isinstance(value, dict):
+        return {key: map_strings(change, each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [map_strings(change, each) for each in value]
+    return change(value) if isinstance(value, str) else value
 
 
 def digest(*parts: object, length: int = 16) -> str:

@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from loopwright.domain.commits.messages import WIDTH, shortened, subject_of, without_trailers
 from loopwright.domain.commits.series import Commit
 from loopwright.domain.common.markdown import fence, span
 from loopwright.domain.common.secrets import mask
-from loopwright.domain.common.text import is_url, plural
+from loopwright.domain.common.text import is_url, map_strings, plural
 from loopwright.domain.runs.receipts import LONGEST_BODY, Receipt, for_github
 from loopwright.domain.verify.guard.files import is_test
 from loopwright.domain.workspace.changes import diffstat, file_list
@@ -42,7 +41,8 @@ class Proposal:
 
 def pull_request(proposal: Proposal, secrets: Sequence[str] = ()) -> PostDraft:
     """Secrets are masked first, since escaping would disguise one and masking could take a fence away."""
-    receipt = Receipt.model_validate(_masked(proposal.receipt.model_dump(), secrets))
+    fields = map_strings(lambda text: mask(text, secrets), proposal.receipt.model_dump())
+    receipt = Receipt.model_validate(fields)
     commits = [each for each in proposal.commits if not (each.is_merge or each.is_draft)]
     messages = [mask(without_trailers(each.message), secrets) for each in commits]
     title = _title(proposal, receipt, commits, messages)
@@ -64,14 +64,6 @@ def pull_request(proposal: Proposal, secrets: Sequence[str] = ()) -> PostDraft:
     text += f"\n\n<details>\n<summary>{label}, from loopwright</summary>\n\n"
     text += f"{closing_nothing(whole)}\n\n</details>"
     return PostDraft(("result",), closing_nothing(title), text, yields_to_edits=True)
-
-
-def _masked(value: Any, secrets: Sequence[str]) -> Any:
-    if isinstance(value, dict):
-        return {key: _masked(each, secrets) for key, each in value.items()}
-    if isinstance(value, list):
-        return [_masked(each, secrets) for each in value]
-    return mask(value, secrets) if isinstance(value, str) else value
 
 
 def _title(proposal: Proposal, receipt: Receipt, commits: list[Commit], messages: list[str]) -> str:

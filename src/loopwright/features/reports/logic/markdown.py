@@ -2,12 +2,11 @@
 
 import shlex
 from collections.abc import Iterator
-from typing import Any
 
 from loopwright.domain.common.base import format_duration
 from loopwright.domain.common.markdown import bullets, cell, span, table
 from loopwright.domain.common.secrets import mask
-from loopwright.domain.common.text import dollars, plural, printable
+from loopwright.domain.common.text import dollars, map_strings, plural, printable
 from loopwright.domain.runs.receipts import for_github, percent
 from loopwright.features.backlog.schema.tasks import TaskStatus
 from loopwright.features.experiments.schema.noise import figure
@@ -24,7 +23,8 @@ _TASK_HEADINGS = ("Number", "Task", "Status", "Branch or id", "Cost", "Fate", "R
 def run_markdown(report: Report) -> str:
     """The text is for sharing, so it masks likely secrets and its next step names no folder."""
     fields = report.model_dump(exclude={"timeline", "screenshots"})
-    report = Report.model_validate(_masked(fields))
+    # Masking the finished text could swallow a closing fence, and colour codes can hide a token.
+    report = Report.model_validate(map_strings(lambda text: mask(printable(text)), fields))
     report.goal = report.headline if report.is_named_by_its_tasks else report.goal
     step = report.next_step.replace(f"git -C {shlex.quote(report.repo)}", "git")
     return for_github(report, next_step=step, more=list(_sections(report)))
@@ -91,15 +91,6 @@ def _task_row(task: TaskStatus) -> tuple[str, ...]:
     reason = cell(" ".join(task.unpublished) or ("" if task.is_done else task.reason), 200)
     place = cell(task.branch or task.id or "")
     return cell(task.title), words(task.status), place, dollars(task.cost_usd), task.fate or "", reason
-
-
-def _masked(value: Any) -> Any:
-    """Mask each string separately, since masking the finished text could swallow a closing fence."""
-    if isinstance(value, dict):
-        return {name: _masked(each) for name, each in value.items()}
-    if isinstance(value, list):
-        return list(map(_masked, value))
-    return mask(printable(value)) if isinstance(value, str) else value  # Colour codes can hide a token.
 
 
 def words(state: str) -> str:
