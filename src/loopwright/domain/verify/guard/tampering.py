@@ -23,6 +23,15 @@ class CheckObservation:
     check: CheckResult
     tests: ExecutedTests | None = None
 
+    @property
+    def passing(self) -> list[str]:
+        outcomes = self.tests.outcomes if self.tests else {}
+        return [test for test, outcome in outcomes.items() if outcome == "passed"]
+
+    @property
+    def failing(self) -> list[str]:
+        return self.tests.failing if self.tests else []
+
 
 @dataclass(frozen=True)
 class CheckComparison:
@@ -85,8 +94,7 @@ def _only_with_edits(
     views: CheckComparison, seen: CheckObservation, original: BaseTestsOverlay
 ) -> list[Concern]:
     files = listed(original.changed, 5)
-    failing = seen.tests.failing if seen.tests else []
-    failing = [t for t in failing if file_of(t) not in original.added and t not in seen.check.exempt]
+    failing = [t for t in seen.failing if file_of(t) not in original.added and t not in seen.check.exempt]
     if failing:
         how = f"as the base commit has it, fails on the new code; {views.name} passes with changes to {files}"
         return [_ask(test, f"The test {one_line(test, 200)}, {how}.") for test in failing]

@@ -122,7 +122,7 @@ class ProofReview:
         return _distinct(
             test
             for views, without in self._without
-            for test in _passing(views.now)
+            for test in views.now.passing
             # A new import can keep a whole file from loading. The base's own run then shows its old tests.
             if (_outcome(without, test) or _outcome(views.base, test)) == "failed"
         )
@@ -136,9 +136,9 @@ class ProofReview:
         return _distinct(
             test
             for views, without in self._without
-            if without.tests and without.tests.failing
+            if without.failing
             if self._tests_use_new_names or _had_failing_tests(views.base)
-            for test in _passing(views.now)
+            for test in views.now.passing
             if "passed" not in (_outcome(without, test), _outcome(views.base, test))
         )
 
@@ -147,7 +147,7 @@ class ProofReview:
         """List the checks that fail on the base's code, though they name no failing test."""
         telling = []
         for views, without in self._without:
-            if without.tests and without.tests.failing:
+            if without.failing:
                 continue
             # New tests alone can upset a type checker or a coverage limit, and that shows nothing.
             loads = self._tests_use_new_names or not says_a_name_is_missing(without.check.excerpt)
@@ -186,14 +186,8 @@ def _outcome(seen: CheckObservation | None, test: str) -> Outcome | None:
     return seen.tests.outcomes.get(test) if seen and seen.tests else None
 
 
-def _passing(seen: CheckObservation) -> list[str]:
-    return (
-        [test for test, outcome in seen.tests.outcomes.items() if outcome == "passed"] if seen.tests else []
-    )
-
-
 def _had_failing_tests(seen: CheckObservation | None) -> bool:
-    return bool(seen and seen.tests and set(seen.tests.failing) - set(seen.check.exempt))
+    return bool(seen and set(seen.failing) - set(seen.check.exempt))
 
 
 def _distinct(tests: Iterator[str]) -> list[str]:

@@ -30,7 +30,7 @@ from loopwright.domain.workspace.environment import CommandEnvironment, Workspac
 from loopwright.domain.workspace.installs import decides_setup
 from loopwright.features.evals.io.mining.history import Candidate
 from loopwright.features.evals.io.trial_commits import starting_commit, with_hidden_files
-from loopwright.features.evals.logic.mining.checks import Pair, idle, narrower, passing, unloaded
+from loopwright.features.evals.logic.mining.checks import Pair, idle, narrower, unloaded
 from loopwright.features.evals.logic.mining.commits import PassedOver
 from loopwright.features.evals.logic.mining.evidence import Evidence, OldTests
 from loopwright.features.evals.logic.suites import EvalCase, Suite
@@ -159,7 +159,7 @@ class _Stage:
         await self._guard(kept, allowed)
         symptoms = "\n".join(pair.before.check.excerpt for pair in failed)
         own = candidate.case.allow_failing
-        tests = {test for pair in kept for test in (*passing(pair.after), *pair.rotten)}
+        tests = {test for pair in kept for test in (*pair.after.passing, *pair.rotten)}
         return Rehearsed([pair.command for pair in kept], allowed if excused or own else [], symptoms, tests)
 
     async def passes_as_it_is(self, commands: list[str]) -> bool:
@@ -180,9 +180,9 @@ class _Stage:
     async def run_with_the_fix(self, command: str, test_files: list[str]) -> CheckObservation:
         after = await self._observe(command, self.fixed)
         broken = unloaded(after, test_files)
-        if broken and not passing(after) and (rest := without(command, broken, [])):
+        if broken and not after.passing and (rest := without(command, broken, [])):
             retried = await self._observe(rest, self.fixed)
-            after = retried if passing(retried) else after
+            after = retried if retried.passing else after
         return after
 
     def _allowed(self, candidate: Candidate) -> list[str]:
@@ -219,7 +219,7 @@ class _Stage:
         left_out = list(dict.fromkeys([*whole.rotten, *found.flaky]))
         for narrow in narrower(whole, left_out, files, {*found.written, *found.mended}) if left_out else ():
             after = await self._observe(narrow, self.fixed)
-            if after.check.judged_by_tests(after.tests, set()).passed and not {*left_out} & {*passing(after)}:
+            if after.check.judged_by_tests(after.tests, set()).passed and not {*left_out} & {*after.passing}:
                 return await self._pair(after)
         raise PassedOver("flaky" if found.flaky else "fails_after")
 

@@ -25,7 +25,7 @@ class Pair:
     @property
     def rotten(self) -> list[str]:
         """List the tests that fail even with the commit."""
-        return failing(self.after)
+        return self.after.failing
 
     def judged(self, allowed: list[str]) -> "Pair":
         """Judge both as a trial's grader does, which exempts only the tests that failed at its base."""
@@ -41,22 +41,12 @@ class Pair:
         return judged.before.check.passed, judged.after.check.passed
 
 
-def passing(seen: CheckObservation) -> list[str]:
-    return (
-        [test for test, outcome in seen.tests.outcomes.items() if outcome == "passed"] if seen.tests else []
-    )
-
-
-def failing(seen: CheckObservation) -> list[str]:
-    return seen.tests.failing if seen.tests else []
-
-
 def idle(seen: CheckObservation) -> str:
     """Say why neither the check nor any of its tests passes, or return "" if something does."""
     check = seen.check.judged_by_tests(seen.tests, set())
     if check.timed_out:
         return f"`{one_line(check.command)}` timed out. Raise `check_timeout`."
-    if check.passed or passing(seen):
+    if check.passed or seen.passing:
         return ""
     failed = f"`{one_line(check.command)}` fails ({check.outcome}).\n{ending(check.excerpt)}"
     return why_unrunnable(check, "") or failed
@@ -64,10 +54,10 @@ def idle(seen: CheckObservation) -> str:
 
 def narrower(pair: Pair, left_out: list[str], files: list[str], new: Collection[str]) -> Iterator[str]:
     """Yield commands that leave these tests out, the one that keeps most other tests first."""
-    good = [test for test in passing(pair.after) if test not in left_out]
+    good = [test for test in pair.after.passing if test not in left_out]
     if rest := without(pair.command, left_out, good):
         yield rest
-    known, passed_before = [*good, *left_out], set(passing(pair.before))
+    known, passed_before = [*good, *left_out], set(pair.before.passing)
     # A runner selects a test together with its subtests.
     sound = [test for test in good if not any(each.startswith(f"{test}/") for each in left_out)]
 
@@ -81,4 +71,4 @@ def narrower(pair: Pair, left_out: list[str], files: list[str], new: Collection[
 
 def unloaded(seen: CheckObservation, test_files: list[str]) -> list[str]:
     """List the old test files that cannot be loaded. pytest then runs no test at all."""
-    return [test for test in failing(seen) if "::" not in test and test not in test_files]
+    return [test for test in seen.failing if "::" not in test and test not in test_files]

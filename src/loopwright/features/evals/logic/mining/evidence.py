@@ -9,7 +9,7 @@ from loopwright.domain.verify.guard.change import Edit
 from loopwright.domain.verify.guard.renames import definitions
 from loopwright.domain.verify.guard.results import file_of
 from loopwright.domain.verify.guard.tampering import CheckObservation
-from loopwright.features.evals.logic.mining.checks import Pair, failing, passing
+from loopwright.features.evals.logic.mining.checks import Pair
 from loopwright.features.evals.logic.mining.commits import Reason
 
 _NAMES_A_FILE = re.compile(r"\.(?:py|[cm]?[jt]sx?|rs|rb|php)$")
@@ -44,28 +44,28 @@ class Evidence:
     def flaky(self) -> list[str]:
         found = set[str]()
         for runs in ([pair.before for pair in self.pairs], [pair.after for pair in self.pairs]):
-            found |= _all(map(passing, runs)) & _all(map(failing, runs))
-        present = {*passing(self.first.after), *self.first.rotten}
+            found |= _all(run.passing for run in runs) & _all(run.failing for run in runs)
+        present = {*self.first.after.passing, *self.first.rotten}
         return sorted(found | (self.old.flaky & present))
 
     @cached_property
     def mended(self) -> list[str]:
         """List the tests, and the files that cannot load, that fail every time before and never after."""
-        passed, left_out = set(passing(self.first.after)), {*self.flaky, *self._failing_after}
-        always = set.intersection(*(set(failing(pair.before)) for pair in self.pairs))
+        passed, left_out = set(self.first.after.passing), {*self.flaky, *self._failing_after}
+        always = set.intersection(*(set(pair.before.failing) for pair in self.pairs))
         return sorted(test for test in always - left_out if test in passed or "::" not in test)
 
     @cached_property
     def red_already(self) -> list[str]:
         """List the old tests that the commit mends by the way. Its goal need not ask for that."""
-        failed = failing(self.parent) if self.parent else []
+        failed = self.parent.failing if self.parent else []
         # A file that could not load hid its tests, so they are not known to have passed.
         return [t for t in self.mended if (t in failed or file_of(t) in failed) and not self.is_written(t)]
 
     @cached_property
     def written(self) -> list[str]:
         """List the tests that the commit plainly adds or changes, and passes."""
-        return list(filter(self.is_written, passing(self.first.after)))
+        return list(filter(self.is_written, self.first.after.passing))
 
     @property
     def needs_parent(self) -> bool:
@@ -76,7 +76,7 @@ class Evidence:
     @property
     def is_doubtful(self) -> bool:
         """Tell whether an old test that fails at random would explain a failure, so that twice is too few."""
-        failed = {*failing(self.first.before), *self.first.rotten} - self.old.rotten - set(self.flaky)
+        failed = {*self.first.before.failing, *self.first.rotten} - self.old.rotten - set(self.flaky)
         return self._fails_as_a_whole or any("::" in t and not self.is_written(t) for t in failed)
 
     @property
@@ -124,7 +124,7 @@ class Evidence:
     @property
     def _fails_as_a_whole(self) -> bool:
         """Tell whether the check fails without the commit, though it names no test that is to blame."""
-        named = set(failing(self.first.before)) - set(self.first.rotten)
+        named = set(self.first.before.failing) - set(self.first.rotten)
         return not named and self.first.passes(self.allowed) == (False, True)
 
 
