@@ -72,7 +72,7 @@ def returned(span: Span, block: Block, result: str, error: str) -> None:
     span.error = error
     if spans.sink and spans.sink.content:
         span.attributes["gen_ai.tool.call.arguments"] = json.dumps(map_strings(_shown, block["input"]))
-        span.attributes["gen_ai.tool.call.result"] = map_strings(_shown, result)
+        span.attributes["gen_ai.tool.call.result"] = _shown(result)
 
 
 def _describe(span: Span, call: ModelCall, completion: Completion) -> None:
@@ -91,7 +91,7 @@ def _describe(span: Span, call: ModelCall, completion: Completion) -> None:
     span.attributes["gen_ai.input.messages"] = json.dumps([_message(**call.messages[-1])])
     span.attributes["gen_ai.output.messages"] = json.dumps([reply])
     if len(call.messages) == 1:
-        system = {"type": "text", "content": map_strings(_shown, call.preamble.system)}
+        system = {"type": "text", "content": _shown(call.preamble.system)}
         span.attributes["gen_ai.system_instructions"] = json.dumps([system])
 
 
