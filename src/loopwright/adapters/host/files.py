@@ -68,6 +68,13 @@ def read_as_written(path: Path, limit: int) -> str:
         raise LoopwrightError(f"{path}: {error}") from None
 
 
+def check_writable(path: Path) -> None:
+    """Raise `LoopwrightError` now if writing the file later would fail."""
+    nearest = next(each for each in (path, *path.absolute().parents) if os.path.lexists(each))
+    if nearest.is_dir() == (nearest is path) or not os.access(nearest, os.W_OK):
+        raise LoopwrightError(f"{path} cannot be written. Name a file in a folder of yours.")
+
+
 def write_text(path: Path, text: str) -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

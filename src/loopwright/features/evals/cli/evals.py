@@ -1,6 +1,5 @@
 """Commands that measure: a suite, a Skill's edits and rules, and the learning benchmark."""
 
-import os
 import signal
 from collections.abc import Callable, Coroutine
 from pathlib import Path
@@ -244,6 +243,7 @@ def _ask_to_spend(yes: bool) -> None:
 
 
 def _evaluate(flags: dict[str, Any], junit: Path | None = None, yes: bool = False, **options: Any) -> None:
+    from loopwright.adapters.host.files import check_writable
     from loopwright.cli.follow import exit_code, watch_to_end
     from loopwright.cli.views import report
     from loopwright.features.evals.service.requests import evaluation_request
@@ -255,7 +255,7 @@ def _evaluate(flags: dict[str, Any], junit: Path | None = None, yes: bool = Fals
     if junit and detach:
         raise LoopwrightError("--junit needs the results. Later, run: loopwright eval export ID --junit FILE")
     if junit:
-        _check_writable(junit)  # Fail before anything is spent.
+        check_writable(junit)  # Fail before anything is spent.
 
     def agree(estimate: "Estimate") -> None:
         for line in estimate.lines:
@@ -291,12 +291,6 @@ def _arm_names(arms: str) -> list[str]:
     if not names or not set(names) <= {"none", "history", "memory"}:
         raise LoopwrightError(f"--arms takes none, history and memory, joined by commas; not {arms!r:.80}.")
     return names
-
-
-def _check_writable(path: Path) -> None:
-    nearest = next(each for each in (path, *path.absolute().parents) if os.path.lexists(each))
-    if nearest.is_dir() == (nearest is path) or not os.access(nearest, os.W_OK):
-        raise LoopwrightError(f"{path} cannot be written. Name a file in a folder of yours.")
 
 
 def _write_junit(run_id: str, path: Path) -> None:

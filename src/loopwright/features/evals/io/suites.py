@@ -9,7 +9,14 @@ from pathlib import Path
 from loopwright.adapters.browser.programs import programs_for
 from loopwright.adapters.git.checkout import resolve
 from loopwright.adapters.git.command import Git
-from loopwright.adapters.host.files import decode, delete, read_as_written, read_text, write_text
+from loopwright.adapters.host.files import (
+    check_writable,
+    decode,
+    delete,
+    read_as_written,
+    read_text,
+    write_text,
+)
 from loopwright.domain.agent.makers import BUILT_IN
 from loopwright.domain.common.base import parse
 from loopwright.domain.common.errors import LoopwrightError
@@ -194,10 +201,8 @@ def _beside(name: str, folder: Path) -> Path:
 
 def cases_to_add_to(path: Path) -> list[EvalCase]:
     """Return the cases that the file has, if any. Raise if it is no suite, or cannot be written."""
-    nearest = next(each for each in (path, *path.parents) if os.path.lexists(each))
-    if nearest.is_dir() == (nearest is path) or not os.access(nearest, os.W_OK):
-        raise LoopwrightError(f"{path} cannot be written. Name a file in a folder of yours.")
-    text = read_as_written(path, suites.MOST_BYTES) if nearest is path else ""
+    check_writable(path)
+    text = read_as_written(path, suites.MOST_BYTES) if os.path.lexists(path) else ""
     return [] if _NO_CASES.fullmatch(text) else read_suite(text, path.name)
 
 
