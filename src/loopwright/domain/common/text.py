@@ -42,6 +42,11 @@ def clip(text: str, limit: int, ref: str | None = None) -> str:
     return f"{text[:head]}\n[… {len(text) - limit:,} characters left out{how} …]\n{text[-tail:]}"
 
 
+def spaced_tokens(code: str) -> str:
+    """Spell code so that it is found in longer code only as whole tokens, whatever their spacing."""
+    return " ".join(("", *re.findall(r"\w+|\S", code.replace("'", '"')), ""))
+
+
 def map_strings(change: Callable[[str], str], value: Any) -> Any:
     """Change each string in a value such as JSON holds, but not the keys."""
     if isinstance(value, dict):

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from loopwright.domain.common.text import spaced_tokens
 from loopwright.domain.verify.guard.change import Edit
 from loopwright.domain.verify.guard.files import words_of
 
@@ -25,14 +26,17 @@ def carried_on(lost: list[str], gained: list[str], edits: list[Edit]) -> list[st
     rest = [test for test in lost if _name(test) not in moved][:_MOST_COMPARED]
     functions = list(dict.fromkeys(map(_function, gained)))[:_MOST_COMPARED]
     successors = [each for name in functions for each in definitions(name, after)]
-    bodies = "\n".join(_tokens(" ".join(each.body)) for each in successors)
+    bodies = "\n".join(spaced_tokens(" ".join(each.body)) for each in successors)
     # A parametrised test keeps its values in a decorator, apart from the lines that use them.
     tables = [words_of(" ".join((each.decorators, *each.body))) for each in successors if each.decorators]
 
     def lives_on(name: str) -> bool:
         """One test may have been split, so each line can be in another successor."""
         lines = [line for each in definitions(name, before) for line in each.body if words_of(line)]
-        kept = (_tokens(line) in bodies or any(words_of(line) <= words for words in tables) for line in lines)
+        kept = (
+            spaced_tokens(line) in bodies or any(words_of(line) <= words for words in tables)
+            for line in lines
+        )
         return bool(lines) and all(kept)
 
     return [test for test in lost if _name(test) in moved] + [t for t in rest if lives_on(_function(t))]
@@ -71,11 +75,6 @@ def definitions(name: str, text: str) -> Iterator[Definition]:
             (at for at, line in enumerate(later) if line.strip() and _indent(line) <= indent), len(later)
         )
         yield Definition(above if above.lstrip().startswith("@") else "", [rest, *later[:length]])
-
-
-def _tokens(line: str) -> str:
-    """Spell a line so that it is found in a longer one only as whole tokens, whatever their spacing."""
-    return " ".join(("", *re.findall(r"\w+|[^\w\s]", line.replace("'", '"')), ""))
 
 
 def _indent(line: str) -> int:

@@ -8,7 +8,7 @@ import posixpath
 import re
 
 from loopwright.domain.commits.messages import without_trailers
-from loopwright.domain.common.text import clip, one_line, printable, unix_lines
+from loopwright.domain.common.text import clip, one_line, printable, spaced_tokens, unix_lines
 from loopwright.domain.verify.guard.change import Edit
 from loopwright.domain.verify.guard.files import words_of
 
@@ -85,13 +85,13 @@ def with_interface(goal: str, names: dict[str, str]) -> str:
 
 def quotes_of_the_fix(goal: str, source: list[Edit], tests: list[Edit]) -> list[str]:
     """List the goal's lines that hold a line of the fix. A signature, or a line of a test, is no secret."""
-    public = _tokens("\n".join([*(edit.after for edit in tests), *(edit.before for edit in source)]))
+    public = spaced_tokens("\n".join([*(edit.after for edit in tests), *(edit.before for edit in source)]))
     lines = (line.strip() for edit in source for line in _code(edit.added).split("\n"))
     code = (line for line in lines if re.search(r"[-=(\[<>+*/%&|^]", line) and not _is_signature(line))
-    bodies = {_tokens(_AROUND_AN_EXPRESSION.sub("", line)) for line in code}
+    bodies = {spaced_tokens(_AROUND_AN_EXPRESSION.sub("", line)) for line in code}
     telling = (each for each in bodies if len(each.split()) >= _FEWEST_TOKENS and words_of(each))
     secrets = [each for each in telling if each not in public]
-    return [line for line in goal.split("\n") if any(each in _tokens(line) for each in secrets)]
+    return [line for line in goal.split("\n") if any(each in spaced_tokens(line) for each in secrets)]
 
 
 def without_the_fix(goal: str, source: list[Edit], tests: list[Edit]) -> str:
@@ -122,8 +122,3 @@ def _is_signature(line: str) -> bool:
 
 def _if_a_word(string: re.Match[str]) -> str:
     return "" if " " in string[0] else string[0]
-
-
-def _tokens(text: str) -> str:
-    """Spell code so that it is found only as whole tokens, whatever their spacing."""
-    return " ".join(("", *re.findall(r"\w+|\S", text.replace("'", '"')), ""))
