@@ -137,7 +137,6 @@ class Store:
     marked_unsaved = _reads(Records.marked_unsaved)
     latest_runs = _reads(Records.latest)
     past_runs = _reads(Records.past)
-    any_live_run = _reads(Records.any_live)
     refusals = _reads(Records.refusals)
     amend_run = _writes(Records.amend)
     force_ending = _writes(Records.force_ending)

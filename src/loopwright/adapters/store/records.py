@@ -279,9 +279,6 @@ class Records(Rows):
         roots = select(runs.c.key).where(_LISTED, recent)
         return list(self._db.scalars(roots.order_by(runs.c.started)))
 
-    def any_live(self) -> bool:
-        return self._db.scalar(select(runs.c.key).where(runs.c.status.in_(LIVE)).limit(1)) is not None
-
     def bare(self, key: str) -> RunStatus:
         """Return the record as its workflow wrote it, which is cheap to read."""
         return RunStatus.model_validate_json(self._row(key).record)

@@ -297,9 +297,9 @@ def check_id(run_id: str) -> str:
     return run_id
 
 
-def within_limit(checks: list[str], room: int = MOST_CHECKS) -> list[str]:
-    """Drop repeated checks, and join those past `room` into one command."""
+def within_limit(checks: list[str]) -> list[str]:
+    """Drop repeated checks, and join those past the limit into one command."""
     checks = list(dict.fromkeys(checks))
-    if len(checks) <= room:
+    if len(checks) <= MOST_CHECKS:
         return checks
-    return [*checks[: room - 1], " && ".join(f"({check}\n)" for check in checks[room - 1 :])]
+    return [*checks[: MOST_CHECKS - 1], " && ".join(f"({check}\n)" for check in checks[MOST_CHECKS - 1 :])]

@@ -156,6 +156,6 @@ def first_of_each_file(found: list[FoundSecret]) -> list[FoundSecret]:
     return [found[index] for index in order[:MOST_SECRETS]]
 
 
-def name_secrets(found: list[FoundSecret], most: int = MOST_SECRETS) -> str:
-    rest = f", and {len(found) - most:,} more" if len(found) > most else ""
-    return ", ".join(map(str, found[:most])) + rest
+def name_secrets(found: list[FoundSecret]) -> str:
+    rest = f", and {len(found) - MOST_SECRETS:,} more" if len(found) > MOST_SECRETS else ""
+    return ", ".join(map(str, found[:MOST_SECRETS])) + rest

@@ -36,11 +36,11 @@ def requirement_of(text: str) -> Requirement | None:
     return None
 
 
-def dependency_of(text: str, purpose: Purpose, by_name: bool = True) -> Dependency:
+def dependency_of(text: str, purpose: Purpose) -> Dependency:
     """What is not a requirement, such as a bare path or URL, has no name."""
     if parsed := requirement_of(text):
         name = canonicalize_name(parsed.name)
-        return Dependency(name, str(parsed), purpose, by_name=by_name and not parsed.url)
+        return Dependency(name, str(parsed), purpose, by_name=not parsed.url)
     return Dependency("", text, purpose, by_name=False)
 
 
