@@ -79,7 +79,7 @@ class Git:
     wrapper: tuple[str, ...] = ()
     shell: ConfinedShell | None = None
     """If set, it is running behind `wrapper` already."""
-    patience: float | None = None
+    idle_timeout: float | None = None
     """If set, a command is stopped after this many seconds in which it neither read, wrote nor computed."""
     time_limit: float | None = None
     """If set, a command has no terminal, and is stopped with its children after this many seconds."""
@@ -133,7 +133,7 @@ class Git:
                 if self.time_limit:
                     output, errors = _finish_within(process, stdin, self.time_limit)
                 else:
-                    output, errors = _finish(process, stdin, self.patience)
+                    output, errors = _finish(process, stdin, self.idle_timeout)
             status = process.returncode
         if status:
             raise GitError(str(arguments[0]), self.folder, readable(errors).strip(), status, output)
@@ -221,18 +221,20 @@ def _finish_within(process: subprocess.Popen[bytes], stdin: bytes, seconds: floa
         return b"", f"It had not finished after {seconds:g}s.".encode()
 
 
-def _finish(process: subprocess.Popen[bytes], stdin: bytes, patience: float | None) -> tuple[bytes, bytes]:
+def _finish(
+    process: subprocess.Popen[bytes], stdin: bytes, idle_timeout: float | None
+) -> tuple[bytes, bytes]:
     """Git itself waits for ever for a `git://` server that accepts a connection and then says nothing."""
-    if patience is None:
+    if idle_timeout is None:
         return process.communicate(stdin)
     import psutil  # It is slow to load, and local commands do not need it.
 
     unsent: bytes | None = stdin
     done: object = None
     since = time.monotonic()
-    while time.monotonic() - since < patience:
+    while time.monotonic() - since < idle_timeout:
         with contextlib.suppress(subprocess.TimeoutExpired):
-            return process.communicate(unsent, timeout=min(patience / 4, 1))
+            return process.communicate(unsent, timeout=min(idle_timeout / 4, 1))
         unsent = None
         with contextlib.suppress(psutil.Error):
             family = [(git := psutil.Process(process.pid)), *git.children(recursive=True)]
@@ -243,7 +245,7 @@ def _finish(process: subprocess.Popen[bytes], stdin: bytes, patience: float | No
             each.kill()
     process.kill()
     process.wait()
-    return b"", f"The server is not responding: it sent nothing for {patience:g}s.".encode()
+    return b"", f"The server is not responding: it sent nothing for {idle_timeout:g}s.".encode()
 
 
 def readable(data: bytes) -> str:

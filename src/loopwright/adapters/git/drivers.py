@@ -52,7 +52,7 @@ class Drivers:
                     config[f"filter.{name}.{way}"] = prelude + command
         git = git.using(OWNERS_CHECKOUT=root, **variables).configured(config)
         try:
-            return replace(git, patience=_SILENCE)(*arguments, stdin=stdin)
+            return replace(git, idle_timeout=_SILENCE)(*arguments, stdin=stdin)
         except GitError as error:
             detail = one_line(mask(error.detail.replace(prelude, "")), 600)
             raise LoopwrightError(f"A git filter failed: {detail} {_remedy(root, error.detail)}") from None

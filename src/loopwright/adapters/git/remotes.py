@@ -52,7 +52,7 @@ def online(folder: Path) -> Git:
     # Only ssh is known to take these options. The user's own come first, and so win.
     if re.match(r"(\S*/)?ssh( |$)", ssh):
         passed["GIT_SSH_COMMAND"] = f"{ssh} {_SSH_TIMEOUTS}"
-    return Git(folder, user.environment | passed | _HTTP_TIMEOUTS, patience=_SILENCE)
+    return Git(folder, user.environment | passed | _HTTP_TIMEOUTS, idle_timeout=_SILENCE)
 
 
 def is_transient(error: GitError) -> bool:
