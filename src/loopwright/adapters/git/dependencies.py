@@ -99,17 +99,17 @@ def _main_checkout(repo: Path) -> Path:
     return git_dir.parent if git_dir.name == ".git" else repo
 
 
-def relocated(loan: DependencyMount, root: Path, checkout: Path) -> None:
-    """Copy a loan to `root`, with its scripts and editable installs leading to `checkout`."""
+def relocated(mount: DependencyMount, root: Path, checkout: Path) -> None:
+    """Copy a mount to `root`, with its scripts and editable installs leading to `checkout`."""
     delete(root)
-    clone(loan.source, root / loan.path, share=True)
-    repoint(root / loan.path, loan.owner, checkout)
+    clone(mount.source, root / mount.path, share=True)
+    repoint(root / mount.path, mount.owner, checkout)
 
 
-def is_installed_by_setup(loan: DependencyMount) -> bool:
+def is_installed_by_setup(mount: DependencyMount) -> bool:
     """An install may also build the project, and checks must not get a build of another commit's code."""
-    is_named = any(fnmatchcase(part, each) for part in loan.path.parts for each in (*_INSTALLED, *_BUILT))
-    return loan.place == "home" or is_named or is_environment(loan.source)
+    is_named = any(fnmatchcase(part, each) for part in mount.path.parts for each in (*_INSTALLED, *_BUILT))
+    return mount.place == "home" or is_named or is_environment(mount.source)
 
 
 def _environments(site: CommandEnvironment, root: Path, tracked: list[Path]) -> list[Path]:

@@ -23,11 +23,11 @@ class _Listing(Record):
 
 
 async def dropping(
-    site: CommandEnvironment, old: FileTree, new: FileTree, loans: list[DependencyMount], probe: Probe
+    site: CommandEnvironment, old: FileTree, new: FileTree, mounts: list[DependencyMount], probe: Probe
 ) -> tuple[list[str], str]:
     """Return the packages that go, and the command, which is in terms of install.sh."""
     dropped, steps = set[str](), []
-    for environment, change in (await asyncio.to_thread(_changes, site, old, new, loans)).items():
+    for environment, change in (await asyncio.to_thread(_changes, site, old, new, mounts)).items():
         python = (
             shlex.quote(f"./{environment}/bin/python")
             if environment
@@ -45,15 +45,15 @@ async def dropping(
 
 
 def _changes(
-    site: CommandEnvironment, old: FileTree, new: FileTree, loans: list[DependencyMount]
+    site: CommandEnvironment, old: FileTree, new: FileTree, mounts: list[DependencyMount]
 ) -> dict[Path | None, Redeclared]:
     """Find the environments that lose a requirement. None stands for the shell's own Python."""
     folders = defaultdict[Path | None, set[str]](set)
     for project in (each for tree in (old, new) for each in projects_for(tree, site.folder, site.checks)):
         if project.language == "python":
             folder = site.folder if project.folder in upwards(site.folder) else project.folder
-            loan = environment_to_activate(site.model_copy(update={"folder": folder}), loans)
-            folders[loan.path if loan else None].add(project.folder)
+            mount = environment_to_activate(site.model_copy(update={"folder": folder}), mounts)
+            folders[mount.path if mount else None].add(project.folder)
     changes = {environment: redeclared(old, new, each) for environment, each in folders.items()}
     return {environment: change for environment, change in changes.items() if change.drops_any}
 

@@ -120,18 +120,18 @@ class Layers:
         finally:
             await asyncio.to_thread(delete, worktree.folder)
 
-    async def relocate(self, site: CommandEnvironment, loan: DependencyMount) -> DependencyMount:
+    async def relocate(self, site: CommandEnvironment, mount: DependencyMount) -> DependencyMount:
         """The main checkout's Python environment names that checkout, so a copy is made that does not."""
-        if not (site.capabilities.mounts and is_environment(loan.source)):
-            return loan
-        has = await asyncio.to_thread(python_packages, loan.source, loan.owner)
-        changed_at = (loan.source / "bin").stat().st_mtime
-        folder = self._root / f"borrowed-{digest(site.repo, loan, has, changed_at)}"
+        if not (site.capabilities.mounts and is_environment(mount.source)):
+            return mount
+        has = await asyncio.to_thread(python_packages, mount.source, mount.owner)
+        changed_at = (mount.source / "bin").stat().st_mtime
+        folder = self._root / f"borrowed-{digest(site.repo, mount, has, changed_at)}"
         async with self._making(folder) as is_new:
             if is_new:
-                await asyncio.to_thread(relocated, loan, Worktree(folder).tree, Path(site.repo))
+                await asyncio.to_thread(relocated, mount, Worktree(folder).tree, Path(site.repo))
                 write_atomically(folder / "layer.json", Layer(key=folder.name).model_dump_json())
-        return DependencyMount(path=loan.path, owner=Worktree(folder).tree)
+        return DependencyMount(path=mount.path, owner=Worktree(folder).tree)
 
     @contextlib.asynccontextmanager
     async def _making(self, folder: Path) -> AsyncIterator[bool]:

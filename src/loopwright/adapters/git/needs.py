@@ -117,7 +117,7 @@ def _text(data: bytes) -> str:
 class Survey:
     site: CommandEnvironment
     tree: FileTree
-    loans: list[DependencyMount]
+    mounts: list[DependencyMount]
     """The owner's checkouts have these."""
     probe: Probe
 
@@ -138,8 +138,8 @@ class Survey:
 
     async def _python(self, project: Project) -> Need | None:
         site, repo = self.site, Path(self.site.repo)
-        loan, prefix, is_chosen = await asyncio.to_thread(self._environment_of, project)
-        checkouts = await asyncio.to_thread(self._in_checkout, project, loan.owner if loan else repo)
+        mount, prefix, is_chosen = await asyncio.to_thread(self._environment_of, project)
+        checkouts = await asyncio.to_thread(self._in_checkout, project, mount.owner if mount else repo)
         changed = bool(project.wanted or project.is_opaque) and has_changed(project, checkouts)
 
         is_on_path = any("PYTHONPATH" in check for check in site.checks)
@@ -147,7 +147,7 @@ class Survey:
 
         def lacks_of(has: PythonPackages) -> list[str]:
             lacks = python_lacks(project, has, site.checks, strict=changed)
-            if needs_itself and not (loan or has.has_project):
+            if needs_itself and not (mount or has.has_project):
                 lacks.append("the project itself is not installed")
             return lacks
 
@@ -160,15 +160,15 @@ class Survey:
         if not lacks and not (changed and not versions_tell_all(project, checkouts)):
             return None
         need = Need(project, lacks, has_environment=is_chosen, has_changed=changed)
-        if loan:
+        if mount:
             need.is_in_checkout = True
-            need.environment = posixpath.relpath(f"/{loan.path}", f"/{project.folder}")
+            need.environment = posixpath.relpath(f"/{mount.path}", f"/{project.folder}")
         need.extends = digest(prefix, sorted(has.versions.items()))
         return need
 
     def _environment_of(self, project: Project) -> tuple[DependencyMount | None, Path | None, bool]:
-        """Return the project's Python: its loan, its prefix, and whether the owner set it up on purpose."""
-        site, lent = self.site, lent_environments(self.loans)
+        """Return the project's Python: its mount, its prefix, and whether the owner set it up on purpose."""
+        site, lent = self.site, lent_environments(self.mounts)
         runs_with = {word for check in site.checks for word in re.findall(r"\b(uv|poetry) +run\b", check)}
         active = None if "uv" in runs_with else activated_by_shell(site.toolchain, Path(site.repo))
         if active:
@@ -180,7 +180,7 @@ class Survey:
         return None, None if runs_with else python_on_path(site.toolchain) or Path("/usr"), False
 
     def _node(self, project: Project) -> Need | None:
-        lent = {each.path: each for each in self.loans if each.path.name == "node_modules"}
+        lent = {each.path: each for each in self.mounts if each.path.name == "node_modules"}
 
         def around(folder: str) -> list[DependencyMount]:
             return [lent[path] for each in upwards(folder) if (path := Path(each, "node_modules")) in lent]

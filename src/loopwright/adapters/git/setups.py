@@ -147,7 +147,7 @@ class Setups:
         return await self._meet(site, run, needs, [*own, *borrowed.loans])
 
     async def _meet(
-        self, site: CommandEnvironment, run: str, needs: list[Need], loans: list[DependencyMount]
+        self, site: CommandEnvironment, run: str, needs: list[Need], mounts: list[DependencyMount]
     ) -> Layer:
         """Install as many of the needs as can be. Whether a failure matters shows when the checks run."""
         # One that has failed before goes first, so that the others are not installed in vain.
@@ -163,7 +163,7 @@ class Setups:
                 await self._note(run, "step", *(need.announcement for need in needs))
             # Python's packages go into a copy of the owner's environment, with what they added by hand.
             extended = {need.environment_path for need in needs}
-            offer = functools.partial(_only, [each for each in loans if str(each.path) in extended])
+            offer = functools.partial(_only, [each for each in mounts if str(each.path) in extended])
             try:
                 plainly = setup_setting([need.project for need in needs], site.checks)
                 layer = await self._layers.make(site, run, key, offer, command, "The install", plainly)
@@ -192,8 +192,8 @@ class Setups:
             return [], ""
         old, new = [await self.files(site.at(each)) for each in (since, commit)]
         offer = self.offer(site, under)
-        loans = await asyncio.to_thread(offer, [Path(path) for path in new.entries])
-        return await dropping(site, old, new, loans, functools.partial(self._layers.probe, site, run, offer))
+        mounts = await asyncio.to_thread(offer, [Path(path) for path in new.entries])
+        return await dropping(site, old, new, mounts, functools.partial(self._layers.probe, site, run, offer))
 
     async def _on_top(
         self, site: CommandEnvironment, run: str, under: Layer, key: str, command: str, what: str
@@ -234,5 +234,5 @@ def _note(tx: Tx, run: str, kind: EventKind, texts: tuple[str, ...]) -> None:
         tx.records.note(tx.records.root(run) if tx.records.exists(run) else run, kind, text)
 
 
-def _only(loans: list[DependencyMount], tracked: list[Path]) -> list[DependencyMount]:
-    return loans
+def _only(mounts: list[DependencyMount], tracked: list[Path]) -> list[DependencyMount]:
+    return mounts

@@ -65,16 +65,16 @@ def nearest(environments: Collection[Path], folder: str) -> Path | None:
     return next((path for above in upwards(folder) for path in ordered if path.parent == Path(above)), None)
 
 
-def lent_environments(loans: Iterable[DependencyMount]) -> dict[Path, DependencyMount]:
-    in_tree = (each for each in loans if each.place == "tree" and not each.read_only)
+def lent_environments(mounts: Iterable[DependencyMount]) -> dict[Path, DependencyMount]:
+    in_tree = (each for each in mounts if each.place == "tree" and not each.read_only)
     return {each.path: each for each in in_tree if is_environment(each.source)}
 
 
 def environment_to_activate(
-    site: CommandEnvironment, loans: Iterable[DependencyMount]
+    site: CommandEnvironment, mounts: Iterable[DependencyMount]
 ) -> DependencyMount | None:
     """Choose among a worktree's environments. None leaves the choice to the shell's PATH."""
-    repo, lent = Path(site.repo), lent_environments(loans)
+    repo, lent = Path(site.repo), lent_environments(mounts)
     built = [path for path, each in lent.items() if each.owner != repo]
     meant = meant_for_checks(site, lent)
     below = [path for path in meant if site.folder in upwards(plain(str(path.parent)))]
@@ -87,9 +87,9 @@ def environment_to_activate(
     return lent.get(path) if path and os.pathsep not in str(repo / path) else None
 
 
-def with_environments(toolchain: Toolchain, loans: Iterable[DependencyMount]) -> Toolchain:
+def with_environments(toolchain: Toolchain, mounts: Iterable[DependencyMount]) -> Toolchain:
     """Add a worktree's environments to the end of PATH, so that their interpreters are mounted."""
-    folders = [str(each.source / "bin") for each in lent_environments(loans).values()]
+    folders = [str(each.source / "bin") for each in lent_environments(mounts).values()]
     return toolchain.model_copy(update={"path": [*toolchain.path, *folders]})
 
 

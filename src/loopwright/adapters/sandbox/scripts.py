@@ -85,9 +85,9 @@ def _launchers(site: CommandEnvironment, folders: WorktreeFolders) -> dict[str, 
 
 def _installed_scripts(site: CommandEnvironment, folders: WorktreeFolders) -> dict[str, dict[str, str]]:
     """Map each folder of the repository that is installed editable to the scripts that it had then."""
-    loan = environment_to_activate(site, folders.dependencies)
-    environment = loan.source if loan else python_on_path(site.toolchain)
-    roots, found = (loan.owner if loan else folders.checkout, folders.checkout), {}
+    mount = environment_to_activate(site, folders.dependencies)
+    environment = mount.source if mount else python_on_path(site.toolchain)
+    roots, found = (mount.owner if mount else folders.checkout, folders.checkout), {}
     for project, record in editable_installs(environment, folders.run).items() if environment else ():
         if root := next(filter(project.is_relative_to, roots), None):
             points = PathDistribution(record).entry_points

@@ -176,9 +176,9 @@ class _DryRun:
         site, root = self._site, Path(self._site.repo)
         _, launch = await self._worktrees.enter(site, self._workspace)
         there = site.model_copy(update={"folder": folder_of(command, site.checks, site.folder)})
-        loan = environment_to_activate(there, launch.folders.dependencies)
-        is_idle = loan and is_environment(root / loan.path) and not activated_by_shell(site.toolchain, root)
-        return loan.path if loan and is_idle else None
+        mount = environment_to_activate(there, launch.folders.dependencies)
+        is_idle = mount and is_environment(root / mount.path) and not activated_by_shell(site.toolchain, root)
+        return mount.path if mount and is_idle else None
 
     async def _in_the_checkout(self, environment: Path | None, script: str) -> CommandResult:
         root = Path(self._site.repo)
