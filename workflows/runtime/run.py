@@ -373,6 +373,9 @@ class RunWorkflow(ControlledWorkflow):
                 except LoopwrightError as error:  # It was valid when it came, but a request can expire.
                     item.refuse(str(error))
         snapshot = self.state.snapshot()
+        if snapshot.control and is_cancelled():
+            # A cancel takes seconds to reach a busy agent, which reads this row before each model call.
+            snapshot.control.paused = True
         try:
             recorded = await call(schema.RECORD, snapshot, snapshot.news)
         except FailureError:

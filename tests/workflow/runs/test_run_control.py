@@ -21,6 +21,16 @@ async def test_paused_time_does_not_count_against_the_deadline(flow):
     assert (await run.result()).status == "blocked"
 
 
+async def test_a_cancel_stops_model_calls_before_it_has_reached_the_agents(flow):
+    flow.hold("reply")
+    run = await flow.start()
+    await until(lambda: flow.calls("reply"))
+    await run.cancel()
+
+    assert (await run.result()).status == "cancelled"
+    assert any(each.control.paused for each in flow.calls("record") if each.status.status == "running")
+
+
 async def test_time_with_no_worker_does_not_count_against_the_deadline(flow):
     flow.stop_the_clock()
     answering = flow.hold("reply")
