@@ -75,6 +75,8 @@ class Temporal:
             except WorkflowUpdateFailedError as error:
                 raise LoopwrightError(getattr(error.cause, "message", str(error))) from None
             except (TimeoutError, WorkflowUpdateRPCTimeoutOrCancelledError):
+                if (task := asyncio.current_task()) and task.cancelling():
+                    raise asyncio.CancelledError from None  # The SDK reports a caller's cancel as this error.
                 raise LoopwrightError(late) from None
 
     async def cancel(self, run_id: str) -> None:
