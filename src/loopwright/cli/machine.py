@@ -34,6 +34,8 @@ def up(
     out(f"Server  {info.address} (pid {info.server_pid}, namespace {info.namespace})")
     out(f"UI      {info.ui}")
     out(f"Worker  task queue {info.task_queue} (pid {info.worker_pid})")
+    if info.temporal_cli:
+        out(f"CLI     {info.temporal_cli}")
     if not info.has_key:
         note("The worker has no API key. Set ANTHROPIC_API_KEY or api_key_command first.", "yellow")
 
@@ -59,7 +61,8 @@ def down(as_json: JsonFlag = False) -> None:
 
 def worker(
     labels: Annotated[
-        list[str] | None, Option("--label", metavar="NAME", help="What runs can ask for, such as gpu.")
+        list[str] | None,
+        Option("--label", metavar="NAME", help="What runs can ask for, such as gpu. Repeatable."),
     ] = None,
 ) -> None:
     """Run a worker in this terminal: one of a fleet, or in place of the background one. Ctrl-C stops it.
@@ -78,7 +81,8 @@ def worker(
 
 def gc(
     older_than: Annotated[
-        str | None, Option(metavar="30d", help="Keep what is newer than this, not `gc_older_than`.")
+        str | None,
+        Option(metavar="DURATION", help="Keep what is newer, such as 7d, in place of `gc_older_than`."),
     ] = None,
     forget: Annotated[
         str | None, Option(metavar="REPO", help="Delete a lost repository's mirror, with its unmerged work.")

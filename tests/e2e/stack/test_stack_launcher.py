@@ -40,6 +40,7 @@ async def test_racing_callers_get_one_private_detached_stack(settings):
     with ThreadPoolExecutor() as pool:
         info, *others = pool.map(lambda _: Stack(settings, with_key("key-one")).up(), range(4))
     assert others == [Stack(settings).find()] * 3 == [info] * 3
+    assert os.access(info.temporal_cli, os.X_OK)
 
     assert settings.home.stat().st_mode & 0o777 == 0o700
     server = psutil.Process(info.server_pid)

@@ -47,6 +47,8 @@ class StackInfo(Record):
     worker_pid: int | None = None
     has_key: bool
     """This is also true with a key command or a cloud provider, and if the settings call no Claude model."""
+    temporal_cli: str | None = None
+    """The `temporal` program that runs the server. A fetched one is not on PATH."""
 
 
 class WorkerRecord(ProcessRecord):
@@ -85,6 +87,7 @@ class Stack:
             server_pid=server.pid,
             worker_pid=worker.pid,
             has_key=worker.identity.has_credentials or not calls_claude(self._settings),
+            temporal_cli=server.program,
         )
 
     def needs_a_door(self) -> bool:

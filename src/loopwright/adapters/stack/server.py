@@ -39,6 +39,7 @@ class ServerRecord(ProcessRecord):
     ports: dict[str, int]
     door: bool | None = None
     """This is None if a version that had no door started the server."""
+    program: str | None = None
 
     @property
     def address(self) -> str:
@@ -112,7 +113,7 @@ def _spawn(slot: ProcessSlot[ServerRecord], temporal: Path, bwrap: Path | None) 
     if bwrap:
         command[:0] = [*_DOOR, str(bwrap), str(ports["port"]), str(ports["ui-port"])]
     pid = slot.spawn(lambda _lock: command, _environment(slot.home))
-    server = ServerRecord(pid=pid, ports=ports, door=bwrap is not None)
+    server = ServerRecord(pid=pid, ports=ports, door=bwrap is not None, program=str(temporal))
     slot.write(server)
     slot.await_start(lambda: _is_listening(ports["port"]) and _is_listening(ports["ui-port"]))
     return server
