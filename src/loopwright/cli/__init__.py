@@ -22,7 +22,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # A terminal that takes only ASCII must not stop a command.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app_for(sys.argv[1:])(prog_name="loopwright")
+        _run(app_for(sys.argv[1:]))
     except LoopwrightError as error:
         note(f"Error: {error}", "red")
         _emit_error(str(error))
@@ -33,6 +33,14 @@ def main() -> None:
         raise
     except BrokenPipeError:  # The reader, such as `head`, has closed the pipe.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _run(app: typer.Typer) -> None:
+    try:
+        app(prog_name="loopwright")
+    finally:
+        if sys.stdout:  # If Python flushed it on its way out, a closed pipe would print a traceback.
+            sys.stdout.flush()
 
 
 def _collect_as_usual(_phase: str, _counts: object) -> None:

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import chain
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup, TyperOption
 
 from loopwright.cli import control, demo, doctor, inspect, machine, results, rubric, schema, service, start
 from loopwright.cli.flags import Command, Commands
@@ -25,13 +26,28 @@ _CORE: Commands = {
 }
 
 
+class _PlainSwitches(TyperGroup):
+    """Typer shows `<bool>` beside a switch, as if it took a value, unless its metavar is empty."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        commands: list[Any] = [self]
+        for command in commands:
+            commands += command.commands.values() if isinstance(command, TyperGroup) else ()
+            for each in command.get_params(ctx):
+                if isinstance(each, TyperOption) and each.is_flag:
+                    each.metavar = ""
+        return super().parse_args(ctx, args)
+
+
 def app_for(arguments: Sequence[str] = ()) -> typer.Typer:
     """Return an app with only the command that is asked for, or else with all.
 
     Typer builds the flags of every command that it is given, and a command of the core needs no feature.
     """
     asked = next((each for each in _commands() if _name_of(each[1]) in arguments[:1]), None)
-    app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown")
+    app = typer.Typer(
+        cls=_PlainSwitches, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown"
+    )
     app.callback()(_root)
     for panel, command in [asked] if asked else _commands():
         if isinstance(command, typer.Typer):

@@ -13,7 +13,7 @@ from loopwright.domain.common.errors import DiskFull, LoopwrightError, Unavailab
 if TYPE_CHECKING:
     from loopwright.client import RunStatus
 
-RequestId = Annotated[str | None, Argument(metavar="[REQUEST]", help="Needed only when several are pending.")]
+RequestId = Annotated[str | None, Argument(metavar="REQUEST", help="Needed only when several are pending.")]
 Reason = Annotated[str, Option(metavar="TEXT", help="Why; it goes on the record.")]
 
 
@@ -55,7 +55,7 @@ def extend(
         Option("--iterations", "--max-iterations", metavar="N", help="More tries, or experiments."),
     ] = None,
     budget: Annotated[float | None, Option(metavar="USD", help="More to spend.")] = None,
-    timeout: Annotated[str | None, Option(metavar="8h", help="More working time.")] = None,
+    timeout: Annotated[str | None, Option(metavar="DURATION", help="More working time, such as 8h.")] = None,
     daily_budget: Annotated[
         float | None, Option(metavar="USD", help="More to spend a day, for this run only.")
     ] = None,

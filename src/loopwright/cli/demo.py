@@ -10,7 +10,7 @@ import sys
 import sysconfig
 import tempfile
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Exit, Option
 
@@ -25,10 +25,14 @@ _SCRIPTED = (
     "The model here is SCRIPTED: it shows the harness, not a model's skill, and its costs are "
     "imaginary. Temporal, git, the checks and the SDK are real."
 )
+_BUDGET = 1
+"""Each of the demo's two goals may spend this many dollars."""
 
 
 def demo(
-    live: Annotated[bool, Option("--live", help="Use the real model, with your key; at most $2.")] = False,
+    live: Annotated[
+        bool, Option("--live", help=f"Use the real model, with your key; at most ${2 * _BUDGET}.")
+    ] = False,
     keep: Annotated[bool, Option("--keep", help="Leave the Temporal UI up afterwards.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
@@ -55,7 +59,7 @@ def demo(
     async def play() -> list[RunStatus]:
         repo = story.make_repository(folder / "calendar")
         run = await Client(progress=note).goal(
-            story.GOAL, repo=repo, checks=[story.CHECK], id="demo", budget=1
+            story.GOAL, repo=repo, checks=[story.CHECK], id="demo", budget=_BUDGET
         )
         first = await watch(run, stay=False)
         if not first.succeeded:
@@ -64,8 +68,9 @@ def demo(
         note(f"What it wrote to STATE.md:\n\n{(repo / 'STATE.md').read_text()}", "dim")
         note("A second goal, whose agents start with that in their prompt:", "bold")
         model.script = story.SECOND
-        then: dict[str, Any] = {"repo": repo, "checks": [story.CHECK], "base": first.commit, "budget": 1}
-        second = await Client(progress=note).goal(story.SECOND_GOAL, id="demo-2", **then)
+        second = await Client(progress=note).goal(
+            story.SECOND_GOAL, repo=repo, checks=[story.CHECK], base=first.commit, id="demo-2", budget=_BUDGET
+        )
         return [first, await watch(second, stay=False)]
 
     model = StandIn(story.FIRST)

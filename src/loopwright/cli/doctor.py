@@ -11,7 +11,7 @@ from loopwright.cli.output import emit, note, out
 def doctor(
     repo: Annotated[str | None, Option(metavar="PATH", help="The git repository, on this machine.")] = None,
     check: Annotated[
-        list[str] | None, Option(metavar="CMD", help="Try this, not the settings' checks.")
+        list[str] | None, Option(metavar="CMD", help="Try this, not the settings' checks. Repeatable.")
     ] = None,
     compare: Annotated[
         bool,

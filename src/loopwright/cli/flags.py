@@ -30,7 +30,7 @@ def _commands(given: list[str] | None) -> list[str] | None:
 RunId = Annotated[str, Argument(metavar="ID", help="The run, as `loopwright list` shows it.")]
 GoalText = Annotated[
     str | None,
-    Argument(metavar="[GOAL]", help="What should be true when the run ends; `-` reads standard input."),
+    Argument(metavar="GOAL", help="What should be true when the run ends; `-` reads standard input."),
 ]
 Repo = Annotated[str, Option(metavar="PATH|URL", help="The git repository.")]
 LocalRepo = Annotated[str, Option(metavar="PATH", help="The git repository, on this machine.")]
@@ -54,7 +54,7 @@ IssuesLabel = Annotated[
     str | None,
     Option("--issues", metavar="LABEL", help="Take the open GitHub issues with this label as tasks."),
 ]
-Timeout = Annotated[str | None, _limit(metavar="8h", help="Working time; by default 24h.")]
+Timeout = Annotated[str | None, _limit(metavar="DURATION", help="Working time, such as 90m; by default 24h.")]
 Approval = Annotated[
     bool | None, Option("--require-approval", help="Wait for you before a result is accepted.")
 ]
@@ -70,7 +70,9 @@ RepoFilter = Annotated[str | None, Option(metavar="PATH|URL", help="Only this re
 StatusFilter = Annotated[
     list[str] | None,
     Option(
-        "--status", metavar="STATUS", help="Only runs and tasks with this status, or `failed`. Repeatable."
+        "--status",
+        metavar="STATUS",
+        help="Only runs and tasks with this status. `failed` is any failure, `blocked` too. Repeatable.",
     ),
 ]
 Limit = Annotated[int, Option(min=1, max=1_000_000, metavar="N", help="How many to show.")]
@@ -95,9 +97,11 @@ _RUN_FLAGS: dict[str, Any] = {
     "budget": Budget,
     "timeout": Timeout,
     "require_approval": Approval,
-    "protect": Annotated[list[str] | None, _guard(metavar="GLOB", help="Paths that need your approval.")],
+    "protect": Annotated[
+        list[str] | None, _guard(metavar="GLOB", help="Paths that need your approval. Repeatable.")
+    ],
     "allow_failing": Annotated[
-        list[str] | None, _guard(metavar="TEST", help="Exempt a test that already fails.")
+        list[str] | None, _guard(metavar="TEST", help="Exempt a test that already fails. Repeatable.")
     ],
     "allow_test_changes": Annotated[
         bool | None, _guard("--allow-test-changes", help="Do not ask about edited or removed tests.")

@@ -12,7 +12,7 @@ from loopwright.cli.start import Starter
 
 @run_flags(*COMMON_FLAGS, "checks", "pr")
 def land(
-    ids: Annotated[list[str], Argument(metavar="ID...", help="Verified runs, in the order to merge.")],
+    ids: Annotated[list[str], Argument(metavar="ID", help="Verified runs, in the order to merge.")],
     onto: Annotated[str, Option(metavar="REF", help="The tip to put them on.")] = "HEAD",
     **flags: Any,
 ) -> None:

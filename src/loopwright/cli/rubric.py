@@ -45,7 +45,7 @@ def check(
 @run_flags("repo", "budget", "label", "id", "as_json")
 def draft(
     goal: Annotated[
-        str | None, typer.Argument(metavar="[GOAL]", help="The goal that the rubric is for.")
+        str | None, typer.Argument(metavar="GOAL", help="The goal that the rubric is for.")
     ] = None,
     file: TextFile = None,
     **flags: Any,

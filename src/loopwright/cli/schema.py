@@ -10,7 +10,7 @@ from loopwright.domain.common.errors import LoopwrightError
 
 
 def schema(
-    workflow: Annotated[str | None, Argument(metavar="[TYPE]", help="A workflow type, such as Goal.")] = None,
+    workflow: Annotated[str | None, Argument(metavar="TYPE", help="A workflow type, such as Goal.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Print the JSON Schema of a workflow's input, for starting it from Temporal. With no type, print all.

@@ -103,12 +103,24 @@ def goal(
 def continue_(
     ended: RunId,
     feedback: Annotated[
-        str | None,
-        typer.Argument(metavar="[FEEDBACK]", help="What to change, or your answer to its question."),
+        str | None, typer.Argument(metavar="FEEDBACK", help="What to change, or your answer to its question.")
     ] = None,
     file: TextFile = None,
     rebase: Annotated[
-        bool, Option("--rebase", help="Bring it up to date with the branch that it is for.")
+        bool,
+        Option(
+            "--rebase",
+            help="Bring it up to date with the branch that it is for. Work that is pushed, or has commits of "
+            "yours, gets a merge commit instead of being rewritten.",
+        ),
+    ] = False,
+    follow: Annotated[
+        bool,
+        Option(
+            "--follow",
+            help="Revise its pull request for reviews, CI and conflicts until it is merged. This adopts the "
+            "one that is open. If there is none, give --pr too.",
+        ),
     ] = False,
     **flags: Any,
 ) -> None:
@@ -116,8 +128,8 @@ def continue_(
 
     Example: `loopwright continue iso-weeks "Also accept 2026W05, with no dash"`
     """
-    pr, follow = flags.get("pr", False), flags.get("follow", False)
-    feedback, starter = given_text(feedback, file), Starter(flags | {"pr": pr or follow})
+    pr = flags.get("pr", False)
+    feedback, starter = given_text(feedback, file), Starter(flags | {"pr": pr or follow, "follow": follow})
 
     async def start() -> "RunHandle":
         run = await starter.client.get(ended)
@@ -129,7 +141,7 @@ def continue_(
 
 @run_flags(*COMMON_FLAGS, *GUARD_FLAGS, *VISUAL_FLAGS, "repo", "checks", "rubric")
 def verify(
-    ended: Annotated[str | None, typer.Argument(metavar="[ID]", help="A run to check again.")] = None,
+    ended: Annotated[str | None, typer.Argument(metavar="ID", help="A run to check again.")] = None,
     ref: Annotated[str | None, Option(metavar="BRANCH", help="Judge this branch or commit instead.")] = None,
     goal: Annotated[str | None, Option(metavar="TEXT", help="What the work was meant to do.")] = None,
     file: TextFile = None,

@@ -1,6 +1,7 @@
 """What holds for every command, found by walking the whole command line."""
 
 import json
+import os
 import re
 import shlex
 import subprocess
@@ -8,9 +9,20 @@ import sys
 
 import pytest
 from typer.main import get_command
+from typer.testing import CliRunner
 
+from loopwright.adapters.llm.probe import MOST_SPEND
 from loopwright.cli import main
 from loopwright.cli.app import app_for
+from loopwright.domain.common.base import as_seconds
+from loopwright.domain.llm.models import to_dollars
+from loopwright.domain.runs.options import Options
+from loopwright.domain.verify.scenes import Scene
+from loopwright.features.evals.io.suites import USUAL_SUITE
+from loopwright.features.evals.schema.workflow import EvaluateRequest
+from loopwright.features.evals.service.mining import USUAL_BUDGET, USUAL_LIMIT
+from loopwright.features.experiments.schema.workflow import OptimizeRequest
+from loopwright.features.triage.schema.workflow import TriageRequest
 
 
 def walk(command, path=()):
@@ -44,8 +56,50 @@ def test_every_flag_and_argument_is_explained():
     assert not [(name, each.name) for name, it in COMMANDS.items() for each in it.params if not each.help]
 
 
-def test_only_the_worker_and_the_mcp_server_have_no_json():
-    assert COMMANDS.keys() - having("--json").keys() == {"worker", "mcp"}
+def test_only_commands_that_print_no_data_have_no_json():
+    assert COMMANDS.keys() - having("--json").keys() == {"worker", "mcp", "tutorial"}
+
+
+def test_a_flag_that_can_be_repeated_says_so():
+    repeatable = [each for it in COMMANDS.values() for each in it.params if each.multiple]
+    assert not [each.opts for each in repeatable if not re.search("(?i)repeatable|several", each.help)]
+
+
+def test_every_duration_is_named_as_one():
+    flags = ("--timeout", "--metric-timeout", "--since", "--older-than")
+    assert {each.metavar for flag in flags for each in having(flag).values()} == {"DURATION"}
+
+
+@pytest.mark.parametrize(
+    ("words", "usage"),
+    [("", "COMMAND [ARGS]..."), ("continue", "{ID} [FEEDBACK]"), ("memory approve", "[ID]...")],
+)
+def test_help_shows_no_value_for_a_switch_and_no_doubled_brackets(words, usage):
+    shown = CliRunner().invoke(app_for(words.split()), [*words.split(), "--help"]).output
+    assert "<bool>" not in shown
+    assert re.search(r"\[OPTIONS\] (.*\S)", shown)[1] == usage
+
+
+def test_a_figure_that_help_gives_as_a_default_is_the_real_one():
+    requests = {"optimize": OptimizeRequest, "triage": TriageRequest}
+    for name, command in COMMANDS.items():
+        models = (requests.get(name, EvaluateRequest), Options, Scene)
+        for each in command.params:
+            if not (said := re.search(r"(?i)by default \$?([\d/]\w*(\.\d+)?)", each.help)):
+                continue
+            defaults = (it.model_fields[each.name].default for it in models if each.name in it.model_fields)
+            real = next(default for default in defaults if default is not None)
+            if isinstance(real, int | float):
+                assert (as_seconds if each.metavar == "DURATION" else float)(said[1]) == real, each.opts
+            else:
+                assert real in (said[1], [said[1]]), each.opts
+
+
+def test_help_agrees_with_the_constants_that_it_is_too_light_to_import():
+    assert f"${to_dollars(MOST_SPEND)}." in having("--live")["doctor"].help
+    assert all(USUAL_SUITE in having("--suite")[name].help for name in ("eval add", "eval mine"))
+    mining = having("--limit")["eval mine"].default, having("--budget")["eval mine"].default
+    assert mining == (USUAL_LIMIT, USUAL_BUDGET)
 
 
 @pytest.mark.parametrize(
@@ -81,6 +135,17 @@ def test_errors_have_one_shape(words, said, monkeypatch, capsys):
     printed = json.loads(capsys.readouterr().out)
     assert (ended.value.code, list(printed)) == (2, ["error"])
     assert said in printed["error"]
+
+
+def test_a_reader_that_leaves_early_causes_no_traceback(tmp_path):
+    reading, writing = os.pipe()
+    os.close(reading)
+    script = "from loopwright.cli import main; main()"
+    command = [sys.executable, "-c", script, "report", "--since", "1d", "--format", "markdown"]
+    environ = {"HOME": str(tmp_path), "PYTHONPATH": os.pathsep.join(sys.path)}
+    result = subprocess.run(command, env=environ, stdout=writing, stderr=subprocess.PIPE)
+    os.close(writing)
+    assert result.stderr == b""
 
 
 @pytest.mark.parametrize("shell", ["bash", "zsh", "fish", None])

@@ -27,7 +27,8 @@ Pattern = Annotated[
     str | None, Option(metavar="REGEX", help="Read its first group.", rich_help_panel=_METRIC)
 ]
 MetricTimeout = Annotated[
-    str | None, Option(metavar="10m", help="For one measurement; by default 12h.", rich_help_panel=_METRIC)
+    str | None,
+    Option(metavar="DURATION", help="For one measurement; by default 12h.", rich_help_panel=_METRIC),
 ]
 Measurements = Annotated[
     int | None, Option(metavar="N", help="Of each side, if noisy; by default 5.", rich_help_panel=_METRIC)
@@ -35,7 +36,11 @@ Measurements = Annotated[
 Overlap = Annotated[bool, Option("--overlap", help="Let measurements run at once.", rich_help_panel=_METRIC)]
 Editable = Annotated[
     list[str] | None,
-    Option(metavar="GLOB", help="Free a file that was taken for the metric's own.", rich_help_panel=_METRIC),
+    Option(
+        metavar="GLOB",
+        help="Free a file that was taken for the metric's own. Repeatable.",
+        rich_help_panel=_METRIC,
+    ),
 ]
 Target = Annotated[
     float | None, Option(metavar="X", help="The value that it must reach.", rich_help_panel=_SEARCH)
@@ -50,7 +55,7 @@ Patience = Annotated[
 ]
 Protect = Annotated[
     list[str] | None,
-    Option(metavar="GLOB", help="Paths that no experiment may change.", rich_help_panel="Guard"),
+    Option(metavar="GLOB", help="Paths that no experiment may change. Repeatable.", rich_help_panel="Guard"),
 ]
 
 
@@ -58,7 +63,7 @@ Protect = Annotated[
 def optimize(
     metric: Command,
     goal: Annotated[
-        str | None, typer.Argument(metavar="[GOAL]", help="What should get better, and what must not change.")
+        str | None, typer.Argument(metavar="GOAL", help="What should get better, and what must not change.")
     ] = None,
     file: TextFile = None,
     minimize: Minimize = False,

@@ -21,7 +21,7 @@ class Format(StrEnum):
 
 
 def digest(
-    since: Annotated[str, Option(metavar="24h", help="How far back to look.")] = "24h",
+    since: Annotated[str, Option(metavar="DURATION", help="How far back to look.")] = "24h",
     send: Annotated[bool, Option("--send", help="Send it to the targets in `notify` too.")] = False,
     repo: RepoFilter = None,
     status: StatusFilter = None,
@@ -51,11 +51,13 @@ def digest(
 
 
 def report(
-    run_id: Annotated[str | None, typer.Argument(metavar="[ID]", help="A run of any kind.")] = None,
+    run_id: Annotated[str | None, typer.Argument(metavar="ID", help="A run of any kind.")] = None,
     since: Annotated[
-        str | None, Option(metavar="30d", help="Instead of a run, the trend over this span.")
+        str | None, Option(metavar="DURATION", help="Instead of a run, the trend over a span such as 30d.")
     ] = None,
-    repo: Annotated[Path | None, Option(metavar="PATH", help="With --since: only this repository.")] = None,
+    repo: Annotated[
+        str | None, Option(metavar="PATH|URL", help="With --since: only this repository.")
+    ] = None,
     output: Annotated[
         Path | None, Option("--output", "-o", metavar="FILE", help="Where to write it; `-` prints it.")
     ] = None,
@@ -94,7 +96,7 @@ def report(
         sys.stdout.buffer.write(f"{text}\n".encode())
 
 
-def _build(run_id: str | None, since: str, repo: Path | None, markdown: bool) -> tuple[dict[str, Any], str]:
+def _build(run_id: str | None, since: str, repo: str | None, markdown: bool) -> tuple[dict[str, Any], str]:
     import asyncio
 
     from loopwright.client.home import Home

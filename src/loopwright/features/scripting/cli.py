@@ -21,10 +21,11 @@ if TYPE_CHECKING:
 @run_flags(*COMMON_FLAGS, "repo", "checks", "base", "include_uncommitted", "maker", "parallel", "connectors")
 def run(
     script: Annotated[
-        str | None, typer.Argument(metavar="[SCRIPT]", help="A Python file, or a name from --list.")
+        str | None, typer.Argument(metavar="SCRIPT", help="A Python file, or a name from --list.")
     ] = None,
     pairs: Annotated[
-        list[str] | None, Option("--arg", metavar="K=V", help="For the script's `args`: JSON, or text.")
+        list[str] | None,
+        Option("--arg", metavar="K=V", help="For the script's `args`: JSON, or text. Repeatable."),
     ] = None,
     task: Annotated[
         str | None, Option(metavar="TEXT", help="Have a script written for this; `-` reads standard input.")

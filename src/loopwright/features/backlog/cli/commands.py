@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 def backlog(
     source: Annotated[
         str | None,
-        Argument(metavar="[SOURCE]", help="A Markdown checklist or a plan file; `-` reads standard input."),
+        Argument(metavar="SOURCE", help="A Markdown checklist or a plan file; `-` reads standard input."),
     ] = None,
     issues: IssuesLabel = None,
     dry_run: Annotated[
@@ -57,7 +57,7 @@ def backlog(
 def add_task(
     run_id: RunId,
     text: Annotated[
-        str | None, Argument(metavar="[TASK]", help="Its title, with any details on further lines.")
+        str | None, Argument(metavar="TASK", help="Its title, with any details on further lines.")
     ] = None,
     file: TextFile = None,
     issue: Annotated[str | None, Option(metavar="N|URL", help="Resolve this GitHub issue.")] = None,

@@ -14,7 +14,14 @@ from loopwright.domain.common.text import dollars, plural
 def mine(
     repo: Repo = ".",
     output: Annotated[
-        Path | None, Option(metavar="FILE", help="The suite to add to; by default evals/suite.jsonl.")
+        Path | None,
+        Option(
+            "--output",
+            "-o",
+            "--suite",
+            metavar="FILE",
+            help="The suite to add to; by default evals/suite.jsonl.",
+        ),
     ] = None,
     limit: Annotated[int, Option(min=1, max=2000, metavar="N", help="The most cases to add.")] = 30,
     checks: Checks = None,

@@ -21,7 +21,7 @@ Wanted = Annotated[
     str, typer.Argument(metavar="WHAT", help="An entry's id, a change's id, or a unique piece of text.")
 ]
 ChangeIds = Annotated[
-    list[str] | None, typer.Argument(metavar="[ID]...", help="Changes, as `memory pending` shows them.")
+    list[str] | None, typer.Argument(metavar="ID", help="Changes, as `memory pending` shows them.")
 ]
 AllFlag = Annotated[bool, typer.Option("--all", help="Every pending change, but no candidate.")]
 

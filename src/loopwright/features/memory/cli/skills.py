@@ -50,7 +50,7 @@ def list_(repo: Repo = ".", as_json: JsonFlag = False) -> None:
 @app.command()
 def show(
     name: Name,
-    file: Annotated[str | None, typer.Argument(metavar="[FILE]", help="A file beside SKILL.md.")] = None,
+    file: Annotated[str | None, typer.Argument(metavar="FILE", help="A file beside SKILL.md.")] = None,
     repo: Repo = ".",
     as_json: JsonFlag = False,
 ) -> None:
@@ -105,7 +105,7 @@ def new(
 @app.command()
 def lint(
     name: Annotated[
-        str | None, typer.Argument(metavar="[NAME]", help="One Skill; by default all the project's.")
+        str | None, typer.Argument(metavar="NAME", help="One Skill; by default all the project's.")
     ] = None,
     user: UserFlag = False,
     repo: Repo = ".",

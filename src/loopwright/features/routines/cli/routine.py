@@ -106,7 +106,7 @@ def add(
 
 @app.command()
 def apply(
-    names: Annotated[list[str] | None, typer.Argument(metavar="[NAME]...", help="By default all.")] = None,
+    names: Annotated[list[str] | None, typer.Argument(metavar="NAME", help="By default all.")] = None,
     grant: Annotated[bool, Option("--grant", help="Allow the powers that the files ask for.")] = False,
     repo: flags.LocalRepo = ".",
     as_json: flags.JsonFlag = False,
