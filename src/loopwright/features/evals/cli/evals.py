@@ -46,7 +46,7 @@ app.command()(mine)
 @run_flags(*COMMON_FLAGS, "repo", "parallel")
 def run(
     suite: Annotated[
-        str | None, Argument(metavar="[SUITE]", help="A JSON Lines file, or a Skill that names one.")
+        str | None, Argument(metavar="SUITE", help="A JSON Lines file, or a Skill that names one.")
     ] = None,
     arms: Arms = "memory",
     repeats: Repeats = None,
@@ -86,7 +86,7 @@ def improve(
     ] = None,
     repeats: Repeats = None,
     margin: Annotated[
-        float | None, Option(metavar="0.05", help="The least gain in pass rate, from 0 to 1.")
+        float | None, Option(metavar="X", help="The least gain in pass rate, from 0 to 1.")
     ] = None,
     least_cases: Annotated[
         int | None, Option(metavar="N", help="Held-out cases that the gate needs; by default 8.")
