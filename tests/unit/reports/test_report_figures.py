@@ -7,7 +7,7 @@ from markdown_it import MarkdownIt
 
 from loopwright.domain.common.markdown import cell, table
 from loopwright.domain.llm.transcripts import TranscriptEntry
-from loopwright.domain.runs.receipts import IterationEvidence, labelled, percent
+from loopwright.domain.runs.receipts import IterationEvidence, Round, labelled, percent, told_apart
 from loopwright.domain.verify.verdicts import CriterionResult
 from loopwright.features.memory.schema.entries import MemoryChange, MemoryEntry, Proof
 from loopwright.features.reports.io.pages import run_page, trend_page
@@ -72,6 +72,20 @@ def test_coverage_follows_what_memory_held_at_the_time():
 def test_a_long_run_keeps_its_first_and_last_rounds():
     judged = [IterationEvidence(iteration=n, evidence=f"e{n}") for n in range(100)]
     assert list(labelled("e0", judged, iterates=True)) == ["base", "1", *map(str, range(90, 100))]
+
+
+def test_what_was_judged_before_the_first_iteration_is_not_called_the_result():
+    def labels(iterations, **commits):
+        rounds = [
+            Round(label=label, commit=commit, outcome="gaps", summary="", criteria=[])
+            for label, commit in commits.items()
+        ]
+        return [each.label for each in told_apart(rounds, iterations)]
+
+    assert labels(1, base="a", result="a", **{"1": "b"}) == ["base", "1"]
+    assert labels(1, base="a", result="a") == ["base"]
+    assert labels(1, base="a", result="rebased", **{"1": "b"}) == ["base", "start", "1"]
+    assert labels(0, base="a", result="a") == labels(2, base="a", result="won") == ["base", "result"]
 
 
 def test_a_transcript_keeps_to_its_share():

@@ -20,7 +20,7 @@ from loopwright.domain.llm.models import to_dollars, to_nanos
 from loopwright.domain.runs.hosts import silent_host
 from loopwright.domain.runs.next_steps import next_step
 from loopwright.domain.runs.outages import Outage, UnsavedWork
-from loopwright.domain.runs.receipts import IterationEvidence, Receipt, Round, labelled
+from loopwright.domain.runs.receipts import IterationEvidence, Receipt, Round, labelled, told_apart
 from loopwright.domain.runs.requests import GoalRequest
 from loopwright.domain.runs.spec import Spec
 from loopwright.domain.runs.status import ChildStatus, Event, RunStatus
@@ -113,6 +113,7 @@ def receipt_of(tx: Tx, row: Any) -> Receipt:
     before = tx.blobs.load(baseline, Verification).criteria if baseline else []
     iterations = tx.results.all(key, IterationEvidence)
     refs = labelled(baseline, iterations, run_kind(status.kind).has_iterations)
+    rounds = [Round.of(label, tx.blobs.load(ref, Verification)) for label, ref in refs.items()]
     return Receipt(
         **dict(status),
         newest_revision=tx.records.workflow(tx.records.newest_revision(key))[0]
@@ -120,7 +121,7 @@ def receipt_of(tx: Tx, row: Any) -> Receipt:
         else None,
         outputs={c.id: tx.blobs.text(c.check.output) for c in status.criteria if c.check},
         baseline=[f"{c.check.command}: {c.check.outcome}" for c in before if c.check],
-        rounds=[Round.of(label, tx.blobs.load(ref, Verification)) for label, ref in refs.items()],
+        rounds=told_apart(rounds, status.iterations),
     )
 
 

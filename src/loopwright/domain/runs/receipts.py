@@ -31,7 +31,7 @@ class IterationEvidence(StoredResult):
 
 class Round(Verification):
     label: str
-    """`base`, an iteration's number, or `result` in a run that has no iterations."""
+    """`base`, `start`, an iteration's number, or `result` in a run that has no iterations."""
 
     @classmethod
     def of(cls, label: str, found: Verification) -> "Round":
@@ -54,6 +54,15 @@ def labelled(baseline: Ref | None, judged: list[IterationEvidence], iterates: bo
             refs[str(each.iteration) if iterates and each.iteration else "result"] = each.evidence
     kept = {*list(refs)[:FIRST_ROUNDS], *list(refs)[-LAST_ROUNDS:]}
     return {label: ref for label, ref in refs.items() if label in kept}
+
+
+def told_apart(rounds: list[Round], iterations: int) -> list[Round]:
+    """What was judged before the first iteration is the base or a revision's start, and not the result."""
+    bases = [each.commit for each in rounds if each.label == "base"] if iterations else []
+    kept = [each for each in rounds if each.label != "result" or each.commit not in bases]
+    for each in kept[:-1]:
+        each.label = "start" if each.label == "result" else each.label
+    return kept
 
 
 class Receipt(RunStatus):
