@@ -5,6 +5,7 @@ import re
 
 import pytest
 from harness import git, reaches, with_an_identity
+from owners_page import owner
 
 from loopwright import Client, LoopwrightError
 from loopwright.client.home import Home
@@ -63,6 +64,11 @@ async def test_each_task_has_a_branch_and_a_share_and_holds_up_only_those_after_
     assert two.id in (await real_flow.cli("discard", "night/task-1", "--reason", "No")).stderr
     ready = (await Home().reports().inbox()).ready.items
     assert [each.id for each in ready if not each.can_land and "you discarded" in each.detail] == [two.id]
+    assert "which you discarded" in (await real_flow.cli("status", two.id)).stdout
+    async with owner() as client:
+        page = (await client.get("run", params={"id": two.id})).text
+    assert "which you discarded" in page and "Land anyway…" in page
+    assert not any(offer in page for offer in (">Land<", "Pull request…", f"merge {two.branch}"))
     landed = await (await Client().land(["night"])).result()
     assert git(real_flow.repo, "diff", "--name-only", "main", landed.branch).split() == ["six"]
 

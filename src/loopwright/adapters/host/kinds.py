@@ -95,6 +95,10 @@ class RunKind(Generic[Q]):
         """List the keys of any runs, besides its children, whose fates the status of run `key` shows."""
         return []
 
+    def discarded_under(self, tx: Tx, part: str) -> list[str]:
+        """List the ids of the discarded results that a part of such a run, or its revision, is built on."""
+        return []
+
     def runs_showing(self, tx: Tx, key: str, child: str) -> list[str]:
         """List the keys of the runs whose status follows what becomes of this child of run `key`."""
         return []

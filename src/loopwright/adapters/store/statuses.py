@@ -10,7 +10,7 @@ from sqlalchemy import bindparam, func, select
 
 from loopwright.adapters.host.kinds import run_kind
 from loopwright.adapters.store.attempts import attempts_of
-from loopwright.adapters.store.fates import fill_fate, verified_goals
+from loopwright.adapters.store.fates import chain_keys, fill_fate, verified_goals
 from loopwright.adapters.store.progress import under_way
 from loopwright.adapters.store.results import with_verified_goals
 from loopwright.adapters.store.schema import accounts, events, runs
@@ -105,6 +105,9 @@ def status_of(tx: Tx, row: Any) -> RunStatus:
     fixes = spec.request.fired.open_fixes if spec.request.fired and status.succeeded else []
     step, fixes = fill_fate(tx, key, status, fixes) if status.ended else ("", [])
     status.next_step = step or next_step(status, kind.next_step, fixes)
+    if (status.status, status.fate) == ("verified", "open") and (row.root != key or status.continues):
+        parent = tx.records.bare(tx.records.root(chain_keys(tx, key)[0]))
+        status.holds_discarded = run_kind(parent.kind).discarded_under(tx, key)
     return status
 
 

@@ -17,7 +17,7 @@ from loopwright.domain.verify.proof.report import Proof
 from loopwright.domain.verify.verdicts import CriterionResult
 from loopwright.domain.workspace.changes import FileChange
 from loopwright.domain.workspace.network import RefusedHost
-from loopwright.features.backlog.schema.tasks import TaskStatus
+from loopwright.features.backlog.schema.tasks import TaskStatus, holding
 from loopwright.features.evals.schema.results import CaseResult, Evaluation
 from loopwright.features.experiments.schema.log import Experiment, Metric
 from loopwright.features.following.schema.follower import Following
@@ -195,6 +195,8 @@ class RunStatus(Record):
     """The subject and body of a verified result's last commit, without its trailers."""
     unsigned: str = ""
     """Why the commit is not signed, if the owner's git signs commits."""
+    holds_discarded: list[str] = []
+    """For a backlog's task, the ids of the results that its own is built on and that were discarded since."""
     closing_words: str = ""
     """The maker's last message. Nobody has checked it."""
     remarks: list[str] = []
@@ -242,7 +244,9 @@ class RunStatus(Record):
 
     @property
     def caveat(self) -> str:
-        """A warning if the result is newer than its evidence, since work is committed at any ending."""
+        """A warning if the result holds discarded work, or is newer than its evidence."""
+        if self.holds_discarded:
+            return holding(self.holds_discarded)
         judged = self.judged_commit
         if self.succeeded or not (judged and self.commit) or judged == self.commit:
             return ""

@@ -13,7 +13,13 @@ from loopwright.domain.common.text import StyledLine, dollars, plural
 from loopwright.domain.runs.spec import Spec
 from loopwright.domain.runs.status import RunStatus
 from loopwright.domain.verify.rubrics.reading import criteria_in_goal
-from loopwright.features.backlog.io.reading import backlogs_showing, goals_shown, statuses, tasks_given
+from loopwright.features.backlog.io.reading import (
+    backlogs_showing,
+    discarded_under,
+    goals_shown,
+    statuses,
+    tasks_given,
+)
 from loopwright.features.backlog.logic import asked_again
 from loopwright.features.backlog.logic.endings import CUT_OFF, NOT_BEGUN, backlog_ending
 from loopwright.features.backlog.schema.stored import Tally
@@ -49,6 +55,9 @@ class BacklogKind(RunKind[BacklogRequest]):
 
     def runs_shown(self, tx: Tx, key: str) -> list[str]:
         return goals_shown(tx, key)
+
+    def discarded_under(self, tx: Tx, part: str) -> list[str]:
+        return discarded_under(tx, part)
 
     def runs_showing(self, tx: Tx, key: str, child: str) -> list[str]:
         return backlogs_showing(tx, key, child)

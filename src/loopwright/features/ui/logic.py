@@ -29,6 +29,8 @@ def actions_for(run: Report, is_part: bool) -> list[str]:
         lands = ["land"] * any(task.can_land and not task.holds_discarded for task in run.tasks)
         again = ["again"] * any(task.starts_again or task.unpublished for task in run.tasks)
         return [*lands, *again, *["discard"] * (not run.succeeded)]
+    if run.holds_discarded:
+        return ["discard", "send_back", "land_anyway"]
     if run.status == "verified" and run.fate == "open":
         lands = ["land"] * (run.kind != "verify")
         return [*lands, *["pull_request"] * (not pull_request_of(run)), "send_back", "discard"]
