@@ -144,6 +144,17 @@ def test_a_task_is_known_by_its_words_in_its_own_folder():
         assert known_as() != usual
 
 
+def test_a_files_task_is_the_same_from_whichever_folder_its_backlog_starts():
+    def name(source, started_in):
+        spec = Spec.placeholder(request_from(BacklogRequest, repo="/r", tasks=["a"], source=source))
+        spec.site.repo, spec.site.folder = "/r", started_in
+        return name_of(read_task("a"), spec)
+
+    assert name("/r/TODO.md", "") == name("/r/TODO.md", "web") == name("./TODO.md", "api") == name(None, "")
+    assert name("/r/web/TODO.md", "") == name("web/TODO.md", "") == name(None, "web") != name(None, "")
+    assert name("/rest/TODO.md", "web") == name(None, "web")
+
+
 def test_a_new_try_keeps_the_answer_that_the_failed_one_was_given():
     failed, new = Spec.placeholder(backlog()), Spec.placeholder(backlog())
     failed.criteria, new.untrusted = with_feedback([Criterion(id="goal", text="Old")], "Blue", 2), False

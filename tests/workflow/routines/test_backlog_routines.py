@@ -6,6 +6,7 @@ from nightly import Nightly
 from owners_page import owner
 
 from loopwright import LoopwrightError
+from loopwright.client.home import Home
 
 
 async def test_each_firing_reads_the_list_as_it_is_then(real_flow):
@@ -18,6 +19,9 @@ async def test_each_firing_reads_the_list_as_it_is_then(real_flow):
     todo.write_text("- [ ] Make the answer 42\n")
     edited = await routine.fire()
     assert [(task.title, task.status) for task in edited.tasks] == [("Make the answer 42", "verified")]
+    (real_flow.repo / "web").mkdir()
+    from_a_folder = await Home().backlogs().preview(todo, repo=real_flow.repo / "web", checks=[])
+    assert [task.status for task in from_a_folder.tasks] == ["open"]
 
     git(real_flow.repo, "switch", "-qc", "someone-elses")
     commit(real_flow.repo, {"TODO.md": "- [ ] Not the owner's wish\n"})

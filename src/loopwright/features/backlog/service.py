@@ -11,6 +11,7 @@ from loopwright.client.handle import RunHandle
 from loopwright.client.session import Session, make_request
 from loopwright.domain.common.base import Record
 from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.common.text import printable
 from loopwright.domain.runs.spec import Spec
 from loopwright.domain.verify.rubrics.reading import criteria_in_goal
 from loopwright.features.backlog.io.listing import plan_tasks
@@ -135,6 +136,7 @@ class Backlogs:
             source, read = f"the issues labelled {issues}", await self._issues(issues, options)
         elif isinstance(tasks, str | Path):
             source, read = str(tasks), read_tasks(read_text(Path(tasks), MOST_BYTES), str(tasks))
+            options["source"] = printable(str(await asyncio.to_thread(Path(tasks).resolve)))
         elif text is not None:
             source, read = "the list", read_tasks(text, "the list")
         else:

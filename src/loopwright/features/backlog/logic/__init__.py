@@ -45,5 +45,5 @@ def asked_again(backlog: Spec, tasks: Sequence[Task]) -> dict[str, Any]:
     kept = inherited_fields(backlog)
     if backlog.checks_notice:
         kept.pop("checks", None)
-    own = {"base", "include_uncommitted", "context", "delegated", "task_budget"}
+    own = {"base", "include_uncommitted", "context", "delegated", "source", "task_budget"}
     return kept | backlog.request.model_dump(include=own) | {"tasks": tasks}

@@ -1,6 +1,7 @@
 """Which tasks a backlog buys, given what earlier ones made of them."""
 
 import graphlib
+import posixpath
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from loopwright.domain.common.text import digest
 from loopwright.domain.runs.fates import TAKEN
 from loopwright.domain.runs.spec import Spec
 from loopwright.features.backlog.schema.tasks import STARTS, Standing, TaskStatus
-from loopwright.features.backlog.schema.workflow import Task, plain
+from loopwright.features.backlog.schema.workflow import BacklogRequest, Task, plain
 
 _BULLET = re.compile(r"^\s*(?:[-*+]|\d+[.)])\s+(?:\[[ xX]\])?", re.MULTILINE)
 
@@ -47,8 +48,18 @@ def name_of(task: Task, backlog: Spec) -> str:
     Two folders may each have a task with one title, but an issue is the same from all of them.
     """
     site = backlog.site
-    folder = site.folder if task.issue is None else ""
+    folder = _folder_of_the_list(backlog) if task.issue is None else ""
     return f"task/{digest(site.origin, folder, site.stranger_run or '', plain(task.subject))}"
+
+
+def _folder_of_the_list(backlog: Spec) -> str:
+    """A file's tasks belong to its folder, so that starting it from another does not buy them again."""
+    request, root = backlog.request, f"{backlog.site.repo}/"
+    if isinstance(request, BacklogRequest) and request.source:
+        path = posixpath.normpath(posixpath.join(root, request.source))
+        if path.startswith(root):
+            return posixpath.dirname(path.removeprefix(root))
+    return backlog.site.folder
 
 
 def wording_of(task: Task) -> str:

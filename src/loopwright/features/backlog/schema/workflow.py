@@ -77,6 +77,8 @@ class BacklogRequest(RunInput):
     goal: Text = _UNNAMED
     """What lists call it. By default that is its tasks' titles."""
     tasks: Annotated[list[Task], Field(max_length=MOST_TASKS)]
+    source: str | None = None
+    """The file that `tasks` were read from, by its whole path or from the repository's root."""
     task_budget: Dollars | None = None
     """The most that one task may spend. By default each gets an equal share of `budget`."""
 
