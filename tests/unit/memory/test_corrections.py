@@ -12,7 +12,9 @@ from memory_entries import FACT, entries
 from loopwright import Client, LoopwrightError
 from loopwright.client.home import Home
 from loopwright.domain.agent.schema import Prompt
-from loopwright.features.memory.logic.corrections import changed_lines, said_during
+from loopwright.domain.runs.requests import GoalRequest
+from loopwright.domain.runs.spec import Spec
+from loopwright.features.memory.logic.corrections import changed_lines, correction, said_during
 from loopwright.features.memory.schema.distill import DistillRequest
 from loopwright.prompts import render
 from loopwright.settings import load_settings
@@ -183,3 +185,8 @@ def test_of_an_untrusted_runs_patch_only_the_added_lines_are_kept():
         patch = "\n".join(["diff --git a/f b/f", "--- a/f", "+++ b/f", "@@ -1 +1 @@", *lines])
         assert changed_lines(patch, True).split("\n") == ["In f:", *(it for it in lines if it[0] == "+")]
         assert changed_lines(patch, False).split("\n") == ["In f:", *(it for it in lines if it[0] != " ")]
+
+
+def test_a_lesson_names_its_goal_without_the_details():
+    spec = Spec.placeholder(GoalRequest(goal="Add a ratio\n\nThis task is listed under “Now”.", repo="/r"))
+    assert correction(spec, "night/task-1", "discard", "No").task == '"Add a ratio"'

@@ -4,7 +4,7 @@ import datetime
 import re
 from collections.abc import Collection, Sequence
 
-from loopwright.domain.common.text import clip, one_line
+from loopwright.domain.common.text import clip, first_paragraph, one_line
 from loopwright.domain.runs.spec import Spec
 from loopwright.domain.runs.status import RunStatus
 from loopwright.domain.verify.criteria import REVIEW_COMMENT
@@ -28,7 +28,7 @@ _FILE = re.compile(r"diff --git .*? \"?b/(.*?)\"?$")
 
 def correction(spec: Spec, run_id: str, kind: CorrectionKind, words: str, number: int = 0) -> Correction:
     root = run_id.partition("/")[0]
-    task = f'"{one_line(spec.goal, 80)}"' if spec.goal_is_trusted else f"a task in {root}"
+    task = f'"{first_paragraph(spec.goal, 80)}"' if spec.goal_is_trusted else f"a task in {root}"
     return Correction(kind=kind, number=number, run=run_id, task=task, words=clip(words.strip(), _LONGEST))
 
 

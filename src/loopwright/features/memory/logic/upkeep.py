@@ -3,7 +3,7 @@
 import datetime
 from collections.abc import Mapping
 
-from loopwright.domain.common.text import one_line, plural
+from loopwright.domain.common.text import first_paragraph, one_line, plural
 from loopwright.domain.runs.status import RunStatus
 from loopwright.features.experiments.logic.exports import lessons_of
 from loopwright.features.memory.logic.credit import Credits, credit_for
@@ -24,7 +24,7 @@ _MOST_NAMED = 12
 
 
 def last_session(run: RunStatus, today: datetime.date, with_goal: bool, with_reason: bool) -> MemoryEdit:
-    goal = f" Goal: {one_line(run.goal, 200)}." if with_goal else ""
+    goal = f" Goal: {first_paragraph(run.goal, 200).removesuffix('.')}." if with_goal else ""
     reason = one_line(run.reason, 400) if with_reason else "It read text from outside, so its words stay out."
     if run.succeeded:
         # The note outlives the branch, so it points to what stays true.
