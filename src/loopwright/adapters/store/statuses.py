@@ -10,7 +10,7 @@ from sqlalchemy import bindparam, func, select
 
 from loopwright.adapters.host.kinds import run_kind
 from loopwright.adapters.store.attempts import attempts_of
-from loopwright.adapters.store.fates import fill_fate, verified_goals
+from loopwright.adapters.store.fates import chain_keys, fill_fate, verified_goals
 from loopwright.adapters.store.progress import under_way
 from loopwright.adapters.store.results import with_verified_goals
 from loopwright.adapters.store.schema import accounts, events, runs
@@ -20,7 +20,7 @@ from loopwright.domain.llm.models import to_dollars, to_nanos
 from loopwright.domain.runs.hosts import silent_host
 from loopwright.domain.runs.next_steps import next_step
 from loopwright.domain.runs.outages import Outage, UnsavedWork
-from loopwright.domain.runs.receipts import IterationEvidence, Receipt, Round, labelled
+from loopwright.domain.runs.receipts import IterationEvidence, Receipt, Round, labelled, told_apart
 from loopwright.domain.runs.requests import GoalRequest
 from loopwright.domain.runs.spec import Spec
 from loopwright.domain.runs.status import ChildStatus, Event, RunStatus
@@ -105,6 +105,9 @@ def status_of(tx: Tx, row: Any) -> RunStatus:
     fixes = spec.request.fired.open_fixes if spec.request.fired and status.succeeded else []
     step, fixes = fill_fate(tx, key, status, fixes) if status.ended else ("", [])
     status.next_step = step or next_step(status, kind.next_step, fixes)
+    if (status.status, status.fate) == ("verified", "open") and (row.root != key or status.continues):
+        parent = tx.records.bare(tx.records.root(chain_keys(tx, key)[0]))
+        status.holds_discarded = run_kind(parent.kind).discarded_under(tx, key)
     return status
 
 
@@ -113,6 +116,7 @@ def receipt_of(tx: Tx, row: Any) -> Receipt:
     before = tx.blobs.load(baseline, Verification).criteria if baseline else []
     iterations = tx.results.all(key, IterationEvidence)
     refs = labelled(baseline, iterations, run_kind(status.kind).has_iterations)
+    rounds = [Round.of(label, tx.blobs.load(ref, Verification)) for label, ref in refs.items()]
     return Receipt(
         **dict(status),
         newest_revision=tx.records.workflow(tx.records.newest_revision(key))[0]
@@ -120,7 +124,7 @@ def receipt_of(tx: Tx, row: Any) -> Receipt:
         else None,
         outputs={c.id: tx.blobs.text(c.check.output) for c in status.criteria if c.check},
         baseline=[f"{c.check.command}: {c.check.outcome}" for c in before if c.check],
-        rounds=[Round.of(label, tx.blobs.load(ref, Verification)) for label, ref in refs.items()],
+        rounds=told_apart(rounds, status.iterations),
     )
 
 
