@@ -3,9 +3,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from loopwright.domain.agent.tools import EditFile, edited, view
-from loopwright.domain.common.base import format_duration, parse_duration
+from loopwright.domain.common.base import format_duration, parse, parse_duration
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import clip, one_line, slug
+from loopwright.domain.runs.requests import GoalRequest
+
+
+@pytest.mark.parametrize("field", ["goal", "checks", "allow_failing"])
+def test_text_that_is_not_utf8_is_shown_with_the_remedy(field):
+    text = b"caf\xe9 au lait".decode(errors="surrogateescape")
+    with pytest.raises(
+        LoopwrightError, match=f"`{field}.*` is not valid UTF-8.*'caf\ufffd au lait'.*encoding"
+    ):
+        parse(GoalRequest, **{"goal": "Order it", "repo": ".", field: text if field == "goal" else [text]})
 
 
 @given(st.integers(0, 99), st.integers(1, 59))

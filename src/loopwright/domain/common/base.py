@@ -25,6 +25,9 @@ Ref = str
 
 NonBlank = Annotated[str, Field(pattern=r"\S")]
 
+_NOT_UTF8 = re.compile("[\ud800-\udfff]")
+"""Python holds each byte of an argument that it could not decode as one of these characters."""
+
 
 class Record(BaseModel):
     """Data that only loopwright writes."""
@@ -76,6 +79,12 @@ def explain(error: ValidationError, model: type[BaseModel]) -> str:
             model = (known and _model_in(known.annotation)) or model
         near = get_close_matches(field, model.model_fields, 1, cutoff=0.4)
         return f"`{name}` is not known." + "".join(f" Did you mean `{match}`?" for match in near)
+    if isinstance(text := fault["input"], str) and (stray := _NOT_UTF8.search(text)):
+        around = _NOT_UTF8.sub("\ufffd", text[max(stray.start() - 20, 0) : stray.end() + 20])
+        return (
+            f"`{name or 'it'}` is not valid UTF-8, at {around!r}. "
+            "Type it again without that character, or set your terminal's encoding to UTF-8."
+        )
     if fault["type"] == "value_error":
         message = fault["msg"].removeprefix("Value error, ")
         return f"`{name}`: {message}." if name else f"{message}."
