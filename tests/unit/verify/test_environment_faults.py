@@ -108,6 +108,8 @@ async def test_only_a_test_that_must_pass_stops_the_run(activities, port):
     assert not checked.unrunnable
     notes = " ".join((await run.baseline()).notes)
     assert "test_shop.py::test_code" in notes and "--allow-failing TEST" in notes
+    # A run that ends with the test still failing shows only its last result's notes.
+    assert "--allow-failing TEST" in " ".join((await run.check(run.opened.start.commit)).notes)
 
 
 @pytest.mark.parametrize("way", [{"run_anyway": True}, {"goal": "Fix the connection refused"}])

@@ -111,7 +111,7 @@ def _notes(views: CheckComparison, change: Change) -> Iterator[str]:
         yield f"An earlier run measured {views.name} on the same files, so it was not run again."
     if base and base.tests and (failed := base.tests.failing):
         yield f"Failing at the baseline in {views.name}: {listed(failed, 20)}."
-        if base.check is check and any(test not in check.exempt for test in failed):
+        if views.now.tests and set(failed).intersection(views.now.tests.failing).difference(check.exempt):
             yield "The result must make these pass. --allow-failing TEST exempts one outside the goal."
     if base and base.check.flaky:
         yield f"{views.name} was flaky at the baseline: {base.check.repeats}."
