@@ -8,6 +8,7 @@ from loopwright.testing.script import Fault, Reply, Script, bash, by_turn, call,
 
 _WEEKS = "Make the date parser accept ISO weeks"
 _FEEDBACK = "Error messages must quote the bad text"
+_ANY_FEEDBACK = "This feedback is met:"
 _TIMES = "Add parse_time for times such as 14:30"
 COMMANDS = (
     f'loopwright goal "{_WEEKS}" --check "python3 -m unittest" --id weeks',
@@ -61,12 +62,15 @@ class ParseTime(unittest.TestCase):
 """
 
 
-def script(request: Request) -> Reply | Fault:
+def script(request: Request) -> Reply | Fault | str:
+    # A revision's prompt has the first goal too, so the later words are looked for first.
+    stories = (
+        (_TIMES, _ADDING_TIMES),
+        (_FEEDBACK, _QUOTING),
+        (_ANY_FEEDBACK, _NOTHING_KNOWN),
+        (_WEEKS, demo.FIRST),
+    )
     asked = request.task.casefold()
-    if request.role not in ("maker", "verifier"):
-        is_first = _FEEDBACK.casefold() not in asked and _TIMES.casefold() not in asked
-        return (demo.FIRST if is_first else _NOTHING_KNOWN)(request)
-    stories = ((_TIMES, _ADDING_TIMES), (_FEEDBACK, _QUOTING), (_WEEKS, demo.FIRST))
     return next((story for words, story in stories if words.casefold() in asked), _NOTHING_KNOWN)(request)
 
 
@@ -104,7 +108,10 @@ _ADDING_TIMES = roles(
     maker=by_turn(_add_times, say("Added parse_time.\n\n```commit\nParse times of day\n```")),
     verifier=_trying("import times; print(times.parse_time('09:05'))", "09:05:00"),
 )
-_UNKNOWN = "The tutorial's model is scripted, and knows only the tutorial's goals. Type one as it is shown."
+_UNKNOWN = (
+    "The tutorial's model is scripted, and knows only the tutorial's goals and feedback, word for word. "
+    "To start afresh, type `exit` and then `loopwright tutorial`."
+)
 _NOTHING_KNOWN = roles(
     maker=call("report_blocked", reason=_UNKNOWN),
     verifier=lambda request: verdict(request, failing={"goal": _UNKNOWN}),
