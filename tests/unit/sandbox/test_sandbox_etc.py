@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from loopwright.adapters.sandbox import etc
 from loopwright.adapters.sandbox.backends import sandboxes
 from loopwright.adapters.sandbox.contract import Mount, WorktreeFolders
 from loopwright.adapters.sandbox.etc import with_etc_copy
@@ -44,3 +45,16 @@ def test_a_checkout_in_etc_can_be_mounted(tmp_path, bwrap):
     )
     done = subprocess.run([*launch.wrapper, "/bin/sh", "-c", "pwd"], capture_output=True, text=True)
     assert done.stdout == "/etc/nixos\n", done.stderr
+
+
+def test_commands_that_copy_at_once_share_one_copy(tmp_path, monkeypatch):
+    (source := tmp_path / "hosts").write_text("one")
+    parts, copy, first = [Mount(source, Path("/etc/hosts"))], etc._copy, []
+
+    def overtaken(*arguments):
+        monkeypatch.setattr(etc, "_copy", copy)
+        first.extend(with_etc_copy(parts, tmp_path / "copies"))
+        copy(*arguments)
+
+    monkeypatch.setattr(etc, "_copy", overtaken)
+    assert with_etc_copy(parts, tmp_path / "copies") == first != parts

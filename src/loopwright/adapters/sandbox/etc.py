@@ -58,4 +58,8 @@ def _copy(parts: list[Mount], copy: Path) -> None:
         if not is_listed():  # Programs such as PostgreSQL refuse to run for a uid that has no name.
             with (draft / "passwd").open("a") as passwd:
                 passwd.write(f"\n{user_name()}:x:{os.geteuid()}:{os.getegid()}::{HOME}:/bin/sh\n")
-        draft.rename(copy)
+        try:
+            draft.rename(copy)
+        except OSError:
+            if not copy.exists():  # Otherwise another command has just made the same copy.
+                raise
