@@ -59,13 +59,14 @@ async def test_a_result_is_kept_by_its_tree_commands_and_dependencies(activities
     assert not await is_reused(activities)
 
 
-async def test_an_edit_deep_in_an_installed_package_is_noticed_but_a_new_cache_is_not(activities, runs):
+async def test_an_edit_deep_in_an_installed_package_is_noticed_but_a_cache_or_a_link_is_not(activities, runs):
     commit(activities.repo, {"package.json": "{}", ".gitignore": "node_modules\n"})
     (folder := activities.repo / "node_modules/left-pad/lib/deep").mkdir(parents=True)
     (file := folder / "pad.js").write_text("1")
     assert not await is_reused(activities)
     (folder / ".cache").mkdir()
     (folder / ".cache/pad").write_text("1")
+    (activities.repo.parent / "elsewhere.js").hardlink_to(file)
     assert await is_reused(activities)
 
     file.write_text("2")

@@ -109,7 +109,9 @@ def last_edit(folders: list[Path]) -> float:
                 elif entry.is_dir(follow_symlinks=False):
                     pending.append(entry.path)
                 else:
-                    newest = max(newest, entry.stat(follow_symlinks=False).st_ctime)
+                    # uv and pnpm link a file into each new environment, which changes it but is no edit.
+                    file = entry.stat(follow_symlinks=False)
+                    newest = max(newest, file.st_mtime if file.st_nlink > 1 else file.st_ctime)
             newest = max(newest, changed)
     return newest
 
