@@ -133,6 +133,8 @@ async def chaos(world: World, arguments: argparse.Namespace) -> list[Figure]:
         await run.finish()
         left_open, charged_later = await _workflows_left(world), await work.charged_later()
         worktrees = list(faults.home.glob("worktrees/*"))
+        for left in worktrees:
+            progress(f"Left: {left.name}, with {sorted(each.name for each in left.iterdir())}")
     world.stack.down()
     return [
         Figure("Faults", run.counts.total()),
