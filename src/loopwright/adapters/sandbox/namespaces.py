@@ -68,13 +68,12 @@ def _start_helper() -> socket.socket:
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     with theirs:
         actions = [(os.POSIX_SPAWN_DUP2, theirs.fileno(), 0)]
-        os.posix_spawn(
-            sys.executable, [sys.executable, "-IS", __file__], {}, file_actions=actions, setsid=True
-        )
+        os.posix_spawn(sys.executable, [sys.executable, "-IS", __file__], {}, file_actions=actions)
     return ours
 
 
 def _serve() -> None:
+    os.setsid()  # `posix_spawn` cannot do this in a Python that was built for an old glibc, as conda's is.
     os.closerange(1, os.sysconf("SC_OPEN_MAX"))  # It must not hold its parent's locks and pipes open.
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     requests, setns = socket.socket(fileno=0), ctypes.CDLL(None, use_errno=True).setns

@@ -140,7 +140,8 @@ def classify(address: Address, subnets: Iterable[Network] = ()) -> AddressClass:
         return "link-local"
     if address.is_multicast or address.is_reserved:
         return "reserved"
-    if any(address in subnet for subnet in subnets) or (address.version == 6 and address.is_site_local):
+    is_site_local = isinstance(address, IPv6Address) and address.is_site_local
+    if is_site_local or any(address in subnet for subnet in subnets):
         return "private"
     return "public" if address.is_global or any(address in each for each in _FOR_PUBLIC_HOSTS) else "private"
 
