@@ -51,6 +51,7 @@ from loopwright.telemetry import genai
 REPORT_SECONDS = 1.0
 """Calls share an activity for this long. A slower one has its own, and so its own line in Temporal's UI."""
 _FEW_AGENTS, _MOST_STRETCH = 4, 10
+"""With more agents than a few, that time grows with their number, up to this many times."""
 
 
 @dataclass(frozen=True)
