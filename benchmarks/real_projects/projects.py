@@ -4,6 +4,7 @@ import hashlib
 import os
 import shutil
 import subprocess
+import sys
 import tomllib
 import urllib.request
 from dataclasses import dataclass
@@ -16,7 +17,8 @@ from loopwright.domain.common.errors import LoopwrightError
 # The rig replaces HOME and PATH, so the programs of the shell that started the benchmark are noted first.
 _TOOL_HOMES = {"RUSTUP_HOME": Path.home() / ".rustup", "PYENV_ROOT": Path.home() / ".pyenv"}
 _TOOLS = {name: os.environ.get(name, str(path)) for name, path in _TOOL_HOMES.items() if path.is_dir()}
-_PATH = os.environ["PATH"]
+# A project's owner would not have loopwright's own environment activated, with its pytest and plugins.
+_PATH = os.pathsep.join(each for each in os.get_exec_path() if not Path(each).is_relative_to(sys.prefix))
 
 
 @dataclass(frozen=True)
