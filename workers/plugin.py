@@ -16,15 +16,15 @@ from temporalio.client import Client
 from temporalio.contrib.pydantic import PydanticPayloadConverter
 from temporalio.converter import DataConverter, DefaultFailureConverter, DefaultPayloadConverter
 from temporalio.plugin import SimplePlugin
-from temporalio.worker import Worker, WorkerConfig, WorkflowRunner
-from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
+from temporalio.worker import Worker, WorkerConfig
 
 from loopwright.adapters.stack.cluster import Cluster
 from loopwright.adapters.temporal.connecting import data_converter, require_namespace
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.settings import load_settings
 from loopwright.workers.interceptors import RedactSummaries
-from loopwright.workers.wiring import RUNNER, WORKFLOWS, Wiring
+from loopwright.workers.runner import workflow_runner
+from loopwright.workers.wiring import WORKFLOWS, Wiring
 
 
 class LoopwrightPlugin(SimplePlugin):
@@ -50,7 +50,7 @@ class LoopwrightPlugin(SimplePlugin):
             "loopwright",
             data_converter=self._converter,
             workflows=WORKFLOWS,
-            workflow_runner=_with_passthrough,
+            workflow_runner=workflow_runner,
             interceptors=self._redaction,
         )
 
@@ -125,12 +125,6 @@ class LoopwrightPlugin(SimplePlugin):
             f"Your Temporal client cannot decode what `payload_codec` {name!r} encodes. "
             "Give it that codec: `Client.connect(..., data_converter=DataConverter(payload_codec=...))`."
         )
-
-
-def _with_passthrough(runner: WorkflowRunner | None) -> WorkflowRunner:
-    if isinstance(runner, SandboxedWorkflowRunner):
-        return replace(runner, restrictions=runner.restrictions.with_passthrough_modules("loopwright"))
-    return runner or RUNNER
 
 
 def _without_plugins(client: Client) -> Client:

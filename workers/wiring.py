@@ -11,7 +11,6 @@ from typing import Any
 
 from temporalio.client import Client
 from temporalio.worker import Interceptor, Worker
-from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
 from loopwright.activities.agent.conversations import AnswerActivities, Conversations
 from loopwright.activities.agent.metering import Meters
@@ -59,6 +58,7 @@ from loopwright.features.publishing.io.remote import fetch, require_private_toke
 from loopwright.settings import Settings, load_settings
 from loopwright.workers.fates import watch_fates
 from loopwright.workers.interceptors import Fencing, NameOutages
+from loopwright.workers.runner import workflow_runner
 from loopwright.workers.upkeep import keep_up
 from loopwright.workflows.agent import AgentWorkflow
 from loopwright.workflows.goal import GoalWorkflow
@@ -77,9 +77,6 @@ request_types()
 # Building a model at its first use would import modules too.
 build_models(Record)
 build_models(UserInput)
-
-# Importing our models anew for each workflow would cost a tenth of a second.
-RUNNER = SandboxedWorkflowRunner(SandboxRestrictions.default.with_passthrough_modules("loopwright"))
 
 _TUNING: dict[str, Any] = {
     # The default is a hash of every loaded module, which takes half a second.
@@ -188,7 +185,7 @@ class Wiring:
                 Worker(
                     task_queue=shared,
                     workflows=[*WORKFLOWS, UnknownWorkflow],
-                    workflow_runner=RUNNER,
+                    workflow_runner=workflow_runner(),
                     interceptors=[*interceptors, *workflow_interceptors],
                     **common,
                 ),

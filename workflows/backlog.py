@@ -1,7 +1,6 @@
 """The Backlog workflow. Each task is a goal of its own, with its own branch and its share of the budget."""
 
 import asyncio
-import contextlib
 from typing import Any
 
 from temporalio import workflow
@@ -20,6 +19,7 @@ from loopwright.workflows.runtime.controls import Control
 from loopwright.workflows.runtime.last_steps import learn
 from loopwright.workflows.runtime.run import RunWorkflow
 from loopwright.workflows.runtime.starting import entry_point
+from loopwright.workflows.runtime.timers import wait_until
 
 _ADD_TASK = "Add a task. Data: its title as a JSON string, or an object like those of `tasks`."
 _FIRST_LOOK, _SLOWEST_LOOK = 0.5, 300.0
@@ -123,8 +123,7 @@ class BacklogWorkflow(RunWorkflow):
             has_ended = any(goal.done() for goal in self._working.values())
             return has_ended or bool(self._additions) or (not room and self._room > 0)
 
-        with contextlib.suppress(TimeoutError):
-            await workflow.wait_condition(has_changed, timeout=seconds, timeout_summary="wait for a goal")
+        await wait_until(has_changed, seconds, "wait for a goal")
 
     async def _work(self, number: int, ticket: ChildTask) -> None:
         outcome = await self._children.run_now(ticket, f"task {number}")

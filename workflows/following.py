@@ -5,7 +5,6 @@ round that it starts is a root Goal.
 """
 
 import asyncio
-import contextlib
 from typing import Any
 
 from temporalio import workflow
@@ -13,6 +12,7 @@ from temporalio import workflow
 from loopwright.features.following.schema import workflow as schema
 from loopwright.features.following.schema.follower import Following
 from loopwright.workflows.runtime.calls import INPUT_ERRORS, call, is_cancelled
+from loopwright.workflows.runtime.timers import wait_until
 
 _LONGEST_HISTORY = 500
 
@@ -50,12 +50,7 @@ class FollowWorkflow:
 
     async def _pause(self, seen: schema.LookResult, was_cancelled: bool) -> None:
         began = workflow.now()
-        with contextlib.suppress(TimeoutError):
-            await workflow.wait_condition(
-                lambda: self._woken or is_cancelled() != was_cancelled,
-                timeout=seen.wait,
-                timeout_summary="wait for news",
-            )
+        await wait_until(lambda: self._woken or is_cancelled() != was_cancelled, seen.wait, "wait for news")
         # One push sets off a burst of webhooks, and one look serves them all.
         if self._woken and (rest := seen.least_wait - (workflow.now() - began).total_seconds()) > 0:
             await workflow.sleep(rest, summary="let more news arrive")

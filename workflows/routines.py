@@ -19,6 +19,7 @@ from loopwright.features.publishing.schema.workflow import PUBLISH_RESULTS, Publ
 from loopwright.features.reports.schema import SEND_DIGEST, DigestRequest
 from loopwright.features.routines.schema import firings as schema
 from loopwright.workflows.runtime.calls import INPUT_ERRORS, BoundedWorkflow, call, cause_of
+from loopwright.workflows.runtime.timers import wait_until
 
 _DUE = SearchAttributeKey.for_datetime("TemporalScheduledStartTime")
 _LONGEST_HISTORY = 500
@@ -69,10 +70,7 @@ class RoutineWorkflow(BoundedWorkflow):
             while (admission := await call(schema.ADMIT_FIRING, arrival, "admit the firing")).wait:
                 arrival.id = admission.id
                 workflow.set_current_details(f"**waiting** · {literal(admission.reason, 700)}")
-                with contextlib.suppress(TimeoutError):
-                    await workflow.wait_condition(
-                        lambda: self._woken, timeout=admission.wait, timeout_summary="wait for its turn"
-                    )
+                await wait_until(lambda: self._woken, admission.wait, "wait for its turn")
                 self._woken = False
                 if workflow.cancellation_reason() is not None:
                     raise asyncio.CancelledError  # A cancel that came with the wake must not be forgotten.

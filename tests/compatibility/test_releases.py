@@ -1,12 +1,15 @@
 """Whatever a release stored opens whole in this version. The runs in it had a scripted model."""
 
+import ast
 import json
 import sqlite3
+import sys
 import tomllib
 import zlib
 from contextlib import closing
 
 import pytest
+from harness import CHECKOUT
 from sqlalchemy import MetaData, insert, select
 from stored import HISTORIES, STORES, histories_in, load, query, reading, readings_of, replay, unpack
 from temporalio import activity, workflow
@@ -67,6 +70,8 @@ OMITTED_DEFAULTS = {
     },
     "Turn": {"cuts": 0, "faults": 0, "message": None, "text_only": False, "waits": 0},
 }
+# Only 0.1.0's histories depend on the Python that wrote them, and its own folder is from 3.11.
+OF_ANOTHER_PYTHON = "0.1.0-python3.13" if sys.version_info < (3, 12) else "0.1.0"
 # Sentences that are made as they are read, and may be reworded.
 NOT_STORED = {"next_step", "details", "finding", "summary", "problem"}
 # No kept store can hold these kinds of result yet. Empty this set when a release is recorded.
@@ -259,7 +264,23 @@ async def test_its_store_reads_the_same_from_postgresql(kept_store, tmp_path, ne
 
 @pytest.mark.parametrize("path", HISTORIES, ids=lambda path: f"{path.parts[-3]}-{path.name}")
 async def test_a_history_replays(path):
-    await replay(histories_in(path))
+    failures = await replay(histories := histories_in(path))
+    if failures and path.parts[-3] == OF_ANOTHER_PYTHON:
+        failures = await replay([each for each in histories if each.run_id in failures])  # As a worker does.
+    assert failures == {}
+
+
+def test_no_workflow_waits_in_a_way_that_depends_on_the_python():
+    sources = {path: ast.parse(path.read_text()) for path in (CHECKOUT / "workflows").rglob("*.py")}
+    timed = [
+        f"{path.name}:{node.lineno}"
+        for path, tree in sources.items()
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Call)
+        and ast.unparse(node.func).endswith(("wait_condition", "wait_for"))
+        and len(node.args) + len(node.keywords) > 1
+    ]
+    assert sources and timed == [], "use `wait_until`"
 
 
 @pytest.fixture

@@ -22,7 +22,8 @@ from temporalio.worker import Replayer
 from typer.testing import CliRunner
 
 from loopwright.cli.app import app_for
-from loopwright.workers.wiring import RUNNER, WORKFLOWS
+from loopwright.workers.runner import workflow_runner
+from loopwright.workers.wiring import WORKFLOWS
 
 RELEASES = Path(__file__).parents[1] / "compatibility/releases"
 UNRELEASED = RELEASES / "unreleased"
@@ -100,14 +101,16 @@ def histories_in(path):
 
 
 async def replay(histories):
+    """The failures, by run id."""
+
     async def each():
         for history in histories:
             yield history
 
     replayer = Replayer(
         workflows=WORKFLOWS,
-        workflow_runner=RUNNER,
+        workflow_runner=workflow_runner(),
         data_converter=pydantic_data_converter,
         debug_mode=True,  # On a busy machine, any pause of two seconds would count as a deadlock.
     )
-    await replayer.replay_workflows(each())
+    return (await replayer.replay_workflows(each(), raise_on_replay_failure=False)).replay_failures

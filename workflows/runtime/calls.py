@@ -27,6 +27,7 @@ from loopwright.domain.runs.hosts import HostRoute, silent_host
 from loopwright.domain.runs.outages import pause_before_retry
 from loopwright.domain.runs.schema import FIND_HOST, RELEASE
 from loopwright.domain.workspace.environment import Workspace
+from loopwright.workflows.runtime.timers import wait_until
 
 A = TypeVar("A")
 R = TypeVar("R")
@@ -72,8 +73,7 @@ async def call(
             if not (pause := _pause_before_retry(began := began or workflow.now())):
                 _caller().gave_up_on = cause_of(error)
                 raise
-        with contextlib.suppress(TimeoutError):
-            await workflow.wait_condition(is_cancelled, timeout=pause, timeout_summary="wait out an outage")
+        await wait_until(is_cancelled, pause, "wait out an outage")
 
 
 async def _on_host(activity: Activity[A, R], argument: A, summary: str, route: HostRoute, cleanup: bool) -> R:

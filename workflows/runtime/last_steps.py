@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 from typing import TYPE_CHECKING
 
-from temporalio import workflow
 from temporalio.exceptions import FailureError
 
 from loopwright.domain.common.base import format_duration
@@ -15,6 +13,7 @@ from loopwright.features.memory.schema import distill as schema
 from loopwright.features.publishing.schema.posts import TRIES, Published
 from loopwright.features.publishing.schema.workflow import PUBLISH_RESULTS, PublishInput
 from loopwright.workflows.runtime.calls import call, cause_of, child, is_cancelled
+from loopwright.workflows.runtime.timers import wait_until
 
 if TYPE_CHECKING:
     from loopwright.workflows.runtime.run import RunWorkflow
@@ -38,8 +37,7 @@ async def post_results(root: RunWorkflow, ending: Ending) -> Ending:
             break
         root.note("step", f"publish again in {format_duration(wait)}: {published.problems[-1]}")
         await root.record()
-        with contextlib.suppress(TimeoutError):
-            await workflow.wait_condition(is_cancelled, timeout=wait, timeout_summary="wait to post again")
+        await wait_until(is_cancelled, wait, "wait to post again")
     for problem in published.problems:
         root.note("warning", problem)
     ending = Ending(status=ending.status, reason=f"{ending.reason} {published.remark}".strip())

@@ -39,6 +39,7 @@ from loopwright.workflows.runtime.controls import Control, ControlledWorkflow
 from loopwright.workflows.runtime.finishing import finish
 from loopwright.workflows.runtime.last_steps import post_results
 from loopwright.workflows.runtime.starting import refuse_start
+from loopwright.workflows.runtime.timers import wait_until
 
 R = TypeVar("R")
 
@@ -346,12 +347,7 @@ class RunWorkflow(ControlledWorkflow):
     async def _until_news(self, task: asyncio.Task[Any]) -> None:
         left = (self.state.supervision.next_alarm() - workflow.now()).total_seconds()
         why = "time limit" if self.state.supervision.status == "running" else "wait for a person"
-        with contextlib.suppress(TimeoutError):
-            await workflow.wait_condition(
-                lambda: self._has_news() or task.done() or history_is_full(),
-                timeout=max(left, 0.001),
-                timeout_summary=why,
-            )
+        await wait_until(lambda: self._has_news() or task.done() or history_is_full(), max(left, 0.001), why)
 
     async def record(self) -> None:
         """Handle the signals and store the state. Wake waiters last, so they read the new control row."""

@@ -85,7 +85,7 @@ BAD = [
     (line(files={"a": "", "a/b": ""}), "both a file and a folder"),
     (line()[:-1], "not valid JSON"),
     ('{"goal": "a", "goal": "b"}', "given twice"),
-    ('{"a":' * 5000, "nested too deeply"),
+    ('{"a":' * 200_000, "nested too deeply"),
     ('"words"', "JSON object"),
 ]
 
