@@ -15,7 +15,7 @@ from loopwright.adapters.test_reports.running import CheckRun, run_check
 from loopwright.adapters.test_reports.wrapping import WrappedCheck
 from loopwright.domain.common.base import Ref
 from loopwright.domain.common.errors import DiskFull
-from loopwright.domain.common.text import one_line
+from loopwright.domain.common.text import short_command
 from loopwright.domain.runs.spec import Spec
 from loopwright.domain.verify import schema
 from loopwright.domain.verify.checks import CheckResult, is_repeatable, why_unrunnable
@@ -77,7 +77,8 @@ class CheckRunner:
                 output = with_its_stop(spec, checking, check, tx.blobs.put(check))
                 output.is_repeatable = is_repeatable(check) and not (obstacles or run.ran.refused)
                 if obstacles and checking.baseline and not (output.stops or check.passed):
-                    hint = f"`{one_line(check.command)}` may fail for its environment: {describe(obstacles)}"
+                    shown = short_command(check.command)
+                    hint = f"`{shown}` may fail for its environment: {describe(obstacles)}"
                     tx.records.note(workspace.run, "warning", hint)
                 return output
 

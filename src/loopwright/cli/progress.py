@@ -10,7 +10,7 @@ from rich.text import Text
 from loopwright.adapters.host.kinds import run_kind
 from loopwright.cli.output import console, note
 from loopwright.cli.views import MARKS, colour, tree_lines
-from loopwright.domain.common.text import one_line, printable
+from loopwright.domain.common.text import printable, short_command
 from loopwright.domain.runs.progress import ProgressLog, the_rest
 from loopwright.domain.runs.status import RunStatus
 
@@ -45,7 +45,9 @@ def live_view(run: RunStatus) -> RenderableType:
         lines.append(Text(f"  {run.activity}", "dim", no_wrap=True, overflow="ellipsis"))
     for criterion in run.criteria:
         mark, style = MARKS[criterion.met]
-        lines.append(Text(f"  {mark} {one_line(criterion.text)}", style, no_wrap=True, overflow="ellipsis"))
+        lines.append(
+            Text(f"  {mark} {short_command(criterion.text)}", style, no_wrap=True, overflow="ellipsis")
+        )
     lines += [Text(line, style, no_wrap=True, overflow="ellipsis") for line, style in tree_lines(run, 6)]
     if run.reason:
         lines.append(Text(f"  {printable(run.reason)}", "yellow"))

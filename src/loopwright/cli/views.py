@@ -9,7 +9,15 @@ from loopwright.adapters.host.kinds import StatusView, run_kind
 from loopwright.cli.output import console, emit, out
 from loopwright.domain.commits.messages import not_signed
 from loopwright.domain.common.base import format_duration
-from loopwright.domain.common.text import clip, dollars, first_paragraph, one_line, plural, table_lines
+from loopwright.domain.common.text import (
+    clip,
+    dollars,
+    first_paragraph,
+    one_line,
+    plural,
+    short_command,
+    table_lines,
+)
 from loopwright.domain.llm.transcripts import TranscriptEntry, readable
 from loopwright.domain.runs import attempts
 from loopwright.domain.runs.progress import the_rest
@@ -202,7 +210,7 @@ def _attempts(run: RunStatus) -> Iterator[tuple[str, str]]:
 
 def _show_criterion(criterion: CriterionResult) -> None:
     mark, style = MARKS[criterion.met]
-    out(f"{mark} {one_line(criterion.text, 200)}", style)
+    out(f"{mark} {short_command(criterion.text, 200)}", style)
     if criterion.check and criterion.evidence != criterion.check.outcome:
         out(f"    {criterion.check.outcome}", "dim")
     if criterion.evidence:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from loopwright.adapters.git.command import Git
 from loopwright.adapters.git.reading import file_tree
-from loopwright.domain.common.text import one_line
+from loopwright.domain.common.text import one_line, short_command
 from loopwright.domain.runs.options import Options
 from loopwright.domain.workspace.check_folders import in_folder
 from loopwright.domain.workspace.evident_checks import evident_checks
@@ -25,6 +25,6 @@ def choose_checks(given: list[str], settings: Options, root: Path, folder: str, 
     if "checks" in settings.model_fields_set:
         return ChosenChecks(settings.checks)
     found = evident_checks(file_tree(Git.as_user(root), commit), folder)
-    named = " and ".join(f"`{one_line(each.command)}` (from {one_line(each.source)})" for each in found)
+    named = " and ".join(f"`{short_command(each.command)}` (from {one_line(each.source)})" for each in found)
     notice = f"No check was given, so it uses {named}. --check names another, and --no-check none."
     return ChosenChecks([each.command for each in found], notice if found else "")

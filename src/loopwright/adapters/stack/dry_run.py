@@ -32,7 +32,7 @@ from loopwright.adapters.test_reports.running import CheckRun, run_check
 from loopwright.adapters.test_reports.wrapping import WrappedCheck
 from loopwright.domain.common.base import Record
 from loopwright.domain.common.errors import LoopwrightError
-from loopwright.domain.common.text import one_line
+from loopwright.domain.common.text import short_command
 from loopwright.domain.verify.checks import cannot_start
 from loopwright.domain.verify.comparison import Comparison
 from loopwright.domain.verify.guard.results import exempt
@@ -75,7 +75,7 @@ async def try_project(
         checks or [], settings, Path(checkout.root), checkout.folder, checkout.head
     )
     if notice and not compare:  # Someone who asks about the machine should not wait for a whole suite.
-        named = " and ".join(f"`{one_line(each)}`" for each in commands)
+        named = " and ".join(f"`{short_command(each)}`" for each in commands)
         return report.add("checks", True, f"none is set, so runs use {named}; `doctor --compare` tries that")
     if notice:
         say(notice.partition(" --check")[0])
@@ -116,7 +116,7 @@ class _DryRun:
             self._report.add("checks", not ran.exit_code, ran.output if ran.exit_code else _NO_CHECKS)
         for command in commands:
             run, allowed, obstacles = await self._try(command)
-            check, shown = run.result().judged_by_tests(run.tests, allowed), f"`{one_line(command)}`"
+            check, shown = run.result().judged_by_tests(run.tests, allowed), f"`{short_command(command)}`"
             ok = not (check.timed_out or any(each.certain for each in obstacles))
             if ok and check.passed:
                 self._report.add("checks", True, f"{shown} passes ({check.seconds:.1f}s)")
@@ -135,7 +135,7 @@ class _DryRun:
         for boxed, _, obstacles in tried:
             environment = await self._idle_environment(boxed.command)
             how = "as you, with no sandbox" + (f" and {environment} activated" if environment else "")
-            self._say(f"Running `{one_line(boxed.command)}` in {site.repo}, {how}")
+            self._say(f"Running `{short_command(boxed.command)}` in {site.repo}, {how}")
             shell = functools.partial(self._in_the_checkout, environment)
             with _keeping_reports(Path(site.repo), self._settings.test_report):
                 own = await run_check(self._wrap(boxed.command), shell, secrets_of(site))
@@ -149,7 +149,7 @@ class _DryRun:
     async def _try(self, command: str) -> tuple[CheckRun, set[str], list[Obstacle]]:
         """Return the run, its exempt tests and what it lacked."""
         site, workspace = self._site, self._workspace
-        self._say(f"Trying `{one_line(command)}` on HEAD")
+        self._say(f"Trying `{short_command(command)}` on HEAD")
         wrapped = self._wrap(command)
         async with self._worktrees.progress.showing(workspace.run, command, until=wrapped.marker) as shown:
             run = await run_check(

@@ -10,6 +10,7 @@ from loopwright.domain.common.errors import LoopwrightError
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _URL = re.compile(r"(?:https?|ssh|git|file)://|\w[\w.-]*@[\w.-]+:")
+_ENTERED_PATH = re.compile(r"(?<=\bcd )[\w@.+/-]{2,}/(?=[\w@.+-]+ (?:&&|\|\|))")
 
 StyledLine = tuple[str, str]
 """A line for the terminal: its text, and its style."""
@@ -27,6 +28,11 @@ def unix_lines(text: str) -> str:
 def one_line(text: str, width: int = 100) -> str:
     line = printable(" ".join(text[: width * 20].split()))
     return line if len(line) <= width else line[: width - 1] + "…"
+
+
+def short_command(text: str, width: int = 100) -> str:
+    """Fit a command on one line. The path that it first changes to gives way before the rest does."""
+    return one_line(text if len(text) <= width else _ENTERED_PATH.sub("…/", text, count=1), width)
 
 
 def first_paragraph(text: str, width: int) -> str:

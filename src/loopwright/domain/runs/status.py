@@ -7,7 +7,7 @@ from typing import Literal, get_args
 from pydantic import JsonValue
 
 from loopwright.domain.common.base import Record, Ref
-from loopwright.domain.common.text import dollars, one_line
+from loopwright.domain.common.text import dollars, one_line, short_command
 from loopwright.domain.llm.models import Usage
 from loopwright.domain.runs.fates import Fate
 from loopwright.domain.runs.options import Limits
@@ -270,7 +270,7 @@ class UiSummary(Record):
         has_goal = is_root or run.kind == "goal"  # A child agent's goal is only its prompt.
         return cls(
             goal=one_line(run.goal, 200) if has_goal else "",
-            criteria=[(one_line(each.text), each.met) for each in shown],
+            criteria=[(short_command(each.text), each.met) for each in shown],
             left_out=len(criteria) - len(shown),
             evidence=evidence,
         )

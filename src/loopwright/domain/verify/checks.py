@@ -3,7 +3,7 @@
 import re
 
 from loopwright.domain.common.base import Record, Ref
-from loopwright.domain.common.text import one_line, plural
+from loopwright.domain.common.text import one_line, plural, short_command
 from loopwright.domain.verify.guard.results import ExecutedTests, TestCounts, cut_short
 from loopwright.domain.verify.runners import any_runner
 from loopwright.domain.verify.shell import ends_idly, has_fallback, ignores_failure, mentions
@@ -154,7 +154,7 @@ def counting_advice(check: CheckResult) -> str | None:
     has_none = not _STARTS_RUNNER.search(check.command) and all(map(_runs_no_tests, filter(None, commands)))
     if has_none or check.unfinished:  # A runner that broke off would have been counted.
         return None
-    shown = f"`{one_line(check.command)}`"
+    shown = f"`{short_command(check.command)}`"
     return f"Tests could not be counted for {shown}. If it writes JUnit XML, set `test_report`."
 
 

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 
 from loopwright.domain.common.base import Record
-from loopwright.domain.common.text import one_line, plural
+from loopwright.domain.common.text import one_line, plural, short_command
 from loopwright.domain.verify.checks import CheckResult
 from loopwright.domain.verify.guard.results import ExecutedTests, Outcome, TestCounts, listed
 from loopwright.domain.verify.output import ending
@@ -92,7 +92,7 @@ class Comparison(Record):
         )
 
     def describe(self, uncommitted: list[str]) -> str:
-        shown = f"`{one_line(self.command)}`"
+        shown = f"`{short_command(self.command)}`"
         causes = findings(self.obstacles)
         if self.same:
             return "\n".join([f"{shown} is the same in both ({self.sandbox})", *causes])

@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import ValidationError
 
 from loopwright.domain.common.base import Record, Ref, UserInput
-from loopwright.domain.common.text import clip, one_line
+from loopwright.domain.common.text import clip, one_line, short_command
 from loopwright.domain.verify.checks import CheckResult
 from loopwright.domain.verify.criteria import Criterion
 from loopwright.domain.verify.guard.report import GuardReport, Reminder
@@ -292,7 +292,7 @@ def after_checks(
             if sight.fault:
                 result.met, result.evidence = False, sight.fault
     failed = [result.check for result in results if result.check and result.met is False]
-    gaps = [f"`{one_line(check.command)}` failed ({check.outcome})" for check in failed]
+    gaps = [f"`{short_command(check.command)}` failed ({check.outcome})" for check in failed]
     unseen = (f"{r.scene.title}: {r.evidence}" for r in results if r.scene and r.met is False)
     gaps += dict.fromkeys(unseen)
     gaps += [concern.text for concern in guard.concerns if concern.action == "refuse"]

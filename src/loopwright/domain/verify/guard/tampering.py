@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from loopwright.domain.common.text import one_line
+from loopwright.domain.common.text import one_line, short_command
 from loopwright.domain.verify.checks import CheckResult
 from loopwright.domain.verify.guard.change import Change
 from loopwright.domain.verify.guard.files import is_test, words_of
@@ -44,7 +44,7 @@ class CheckComparison:
 
     @property
     def name(self) -> str:
-        return f"`{one_line(self.now.check.command)}`"
+        return f"`{short_command(self.now.check.command)}`"
 
 
 def concerns_about(

@@ -9,7 +9,7 @@ import shlex
 from collections.abc import Collection, Iterator, Sequence
 from posixpath import basename, splitext
 
-from loopwright.domain.common.text import one_line
+from loopwright.domain.common.text import one_line, short_command
 from loopwright.domain.verify.checks import CheckResult, cannot_start, missing_scripts
 from loopwright.domain.verify.rubrics.reading import read_rubric
 from loopwright.domain.verify.shell import mentions
@@ -222,4 +222,4 @@ def _fault(subject: str, cause: str) -> Obstacle:
 
 
 def _sentence(command: str, faults: Sequence[Obstacle]) -> str:
-    return f"The case's check `{one_line(command)}` cannot run: {describe(faults[:1])}" if faults else ""
+    return f"The case's check `{short_command(command)}` cannot run: {describe(faults[:1])}" if faults else ""

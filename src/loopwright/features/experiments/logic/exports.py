@@ -4,7 +4,7 @@ import csv
 import io
 
 from loopwright.domain.common.charts import Chart, Level, Point, Series, Shape, Tone
-from loopwright.domain.common.text import one_line, printable
+from loopwright.domain.common.text import one_line, printable, short_command
 from loopwright.features.experiments.schema import log
 from loopwright.features.experiments.schema.log import Experiment, ExperimentKind, ExperimentResult, Metric
 from loopwright.features.experiments.schema.noise import figure
@@ -87,7 +87,7 @@ def lessons_of(metric: Metric, experiments: list[Experiment]) -> list[str]:
         for e in tried
         if e.result not in ("kept", "running")
     ]
-    about = f"to {metric.direction} `{one_line(metric.command, 80)}`"
+    about = f"to {metric.direction} `{short_command(metric.command, 80)}`"
     return [*_packed(f"What helped {about}:", helped)[:1], *_packed(f"What did not help {about}:", failed)]
 
 

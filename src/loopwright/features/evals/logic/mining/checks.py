@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
-from loopwright.domain.common.text import one_line
+from loopwright.domain.common.text import short_command
 from loopwright.domain.verify.checks import why_unrunnable
 from loopwright.domain.verify.guard.results import exempt, file_of
 from loopwright.domain.verify.guard.tampering import CheckObservation
@@ -45,10 +45,10 @@ def idle(seen: CheckObservation) -> str:
     """Say why neither the check nor any of its tests passes, or return "" if something does."""
     check = seen.check.judged_by_tests(seen.tests, set())
     if check.timed_out:
-        return f"`{one_line(check.command)}` timed out. Raise `check_timeout`."
+        return f"`{short_command(check.command)}` timed out. Raise `check_timeout`."
     if check.passed or seen.passing:
         return ""
-    failed = f"`{one_line(check.command)}` fails ({check.outcome}).\n{ending(check.excerpt)}"
+    failed = f"`{short_command(check.command)}` fails ({check.outcome}).\n{ending(check.excerpt)}"
     return why_unrunnable(check, "") or failed
 
 
