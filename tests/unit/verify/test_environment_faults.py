@@ -132,6 +132,14 @@ async def test_files_are_found_from_a_projects_folder_and_only_if_the_owner_has_
     assert not (await at_the_base(activities, "cd api && cat other.csv root.csv"))[1].unrunnable
 
 
+async def test_a_check_that_names_an_uncommitted_file_stops_the_run_whatever_the_goal_says(activities):
+    write(activities.repo, {"mine.py": "", "new/a.txt": ""})
+    for check, name in [("python mine.py", "mine.py"), ("cd new && cat a.txt", "new")]:
+        _, checked = await at_the_base(activities, check, f"Make `{check}` pass")
+        assert checked.stops and f"needs {name}, which is not committed. Commit it" in checked.unrunnable
+    assert not (await at_the_base(activities, "python yours.py", "Write yours.py"))[1].unrunnable
+
+
 async def test_a_stranger_is_told_nothing_of_the_machine(activities, port):
     fired = {"routine": "review", "fork": True}
     run, checked = await at_the_base(activities, connecting(port), fired=fired)

@@ -208,3 +208,24 @@ def test_changed_code_cannot_ask_what_the_owner_has():
 def test_nothing_is_lacking_where_the_owner_has_nothing(words):
     bare = Machine(listening_ports=(), ignored_files=(), absent_variables={})
     assert obstacles(" ".join(words), machine=bare, refused=[]) == []
+
+
+@pytest.mark.parametrize(
+    ("command", "said", "stops"),
+    [
+        ("sh check.sh", "sh: 0: cannot open check.sh: No such file", True),
+        ("pytest checks", "ERROR: file or directory not found: checks", True),
+        ("make test", "cat: check.sh: No such file or directory", False),
+    ],
+)
+def test_a_goal_excuses_an_uncommitted_file_only_if_the_check_does_not_name_it(command, said, stops):
+    machine = Machine()
+    machine.absent_file = lambda path: AbsentFile(path, path, "untracked") if "check" in path else None
+    found = obstacles(said, command, machine=machine)
+    assert found and bool(blame(command, found, "Make check.sh and checks pass")) == stops
+
+
+def test_a_long_folder_gives_way_to_the_command():
+    command = f"cd {'packages/' * 12}billing && pytest -q tests/test_totals.py"
+    assert "`cd …/billing && pytest -q tests/test_totals.py`" in blame(command, obstacles(REFUSED), "")
+    assert "`cd a/b && pytest`" in blame("cd a/b && pytest", obstacles(REFUSED), "")

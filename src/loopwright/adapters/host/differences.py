@@ -28,6 +28,7 @@ from loopwright.adapters.test_reports.running import CheckRun
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.secrets import is_dotenv
 from loopwright.domain.verify.guard.files import FileTree
+from loopwright.domain.verify.shell import mentions
 from loopwright.domain.workspace.check_folders import split_folder
 from loopwright.domain.workspace.diagnosis import AbsentFile, FailedCheck, find_obstacles
 from loopwright.domain.workspace.environment import CommandEnvironment, Workspace
@@ -184,6 +185,8 @@ class _ThisMachine:
     def _meanings(self, relative: Path) -> Iterator[Path]:
         """An error does not say where its path starts, and an import leaves the extension out."""
         yield from (folder / relative for folder in self._projects)
+        if relative == self._folder:  # The check's own `cd` may have failed.
+            yield relative
         if parts := tuple(part for part in relative.parts if part != ".."):
             for path in map(Path, self.ignored_files):
                 forms = (path.parts[-len(parts) :], path.with_name(path.stem).parts[-len(parts) :])
@@ -200,9 +203,14 @@ class _ThisMachine:
             return None
         # Git lists a folder that is ignored whole, and a check that needs one file of it often needs more.
         ignored = next((each for each in self.ignored_files if path.is_relative_to(each)), None)
-        if not (ignored or str(path) in self._untracked) or self._shows(path):
+        if not (ignored or self._is_untracked(path)) or self._shows(path):
             return None
         return AbsentFile(str(path), ignored or str(path), "ignored" if ignored else "untracked")
+
+    def _is_untracked(self, path: Path) -> bool:
+        """A folder counts only if the check names it, since it may hold what an earlier run wrote."""
+        inside = (each.startswith(f"{path}/") for each in self._untracked)
+        return str(path) in self._untracked or (mentions(self._command, path.name) and any(inside))
 
     def _others(self, *options: str) -> list[str]:
         names = Git.as_user(self._repo).entries("ls-files", "-z", "--others", "--exclude-standard", *options)

@@ -18,6 +18,7 @@ from typing import Literal, NamedTuple, Protocol
 
 from loopwright.domain.common.secrets import is_dotenv
 from loopwright.domain.common.text import one_line
+from loopwright.domain.verify.shell import mentions
 from loopwright.domain.workspace.environment import CommandEnvironment
 from loopwright.domain.workspace.network import RefusedHost
 from loopwright.domain.workspace.obstacles import Kind, Obstacle
@@ -133,6 +134,7 @@ def find_obstacles(failed: FailedCheck, site: CommandEnvironment, machine: Machi
             advice=lack.advice,
             tests=list(filter(None, tests[lack.kind, lack.subject])),
             certain=lack.certain,
+            is_part_of_check=lack.is_part_of_check,
         )
         for lack in lacks
     ]
@@ -147,6 +149,7 @@ class _Lack(NamedTuple):
     """Adding this to the `setting` mends it."""
     advice: str = ""
     certain: bool = True
+    is_part_of_check: bool = False
 
 
 def _setting(site: CommandEnvironment, name: str, lacks: list[_Lack]) -> str:
@@ -237,7 +240,8 @@ class _Examiner:
             certain = not (is_written or (is_built and _BUILDS.search(self.failed.command)))
             if absent.why == "untracked":
                 cause, advice = f"needs {path}, which is not committed", _COMMIT
-                yield _Lack("file", path, cause, advice=advice, certain=certain)
+                is_named = mentions(self.failed.command, posixpath.basename(path))
+                yield _Lack("file", path, cause, advice=advice, certain=certain, is_part_of_check=is_named)
             elif is_built:
                 yield _Lack(
                     "file",

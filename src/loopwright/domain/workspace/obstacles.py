@@ -5,8 +5,10 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Literal
 
+from pydantic import Field
+
 from loopwright.domain.common.base import Record
-from loopwright.domain.common.text import one_line
+from loopwright.domain.common.text import short_command
 from loopwright.domain.verify.guard.results import listed
 
 Kind = Literal[
@@ -62,6 +64,8 @@ class Obstacle(Record):
     tests: list[str] = []
     certain: bool = True
     """An obstacle that is only likely is worth a warning, and stops nothing."""
+    is_part_of_check: bool = Field(default=False, exclude=True)
+    """The check names this file, which the owner has written and not committed. So no maker is meant to."""
 
     def is_named_in(self, goal: str) -> bool:
         """Tell whether the goal speaks of the thing, of the failure or of a test that it fails."""
@@ -97,9 +101,10 @@ def findings(obstacles: Sequence[Obstacle]) -> list[str]:
 
 def blame(command: str, obstacles: Iterable[Obstacle], goal: str) -> str | None:
     """Say why a run with this goal must stop, if any of the obstacles is a reason."""
-    if not (stopping := [each for each in obstacles if each.certain and not each.is_named_in(goal)]):
+    certain = (each for each in obstacles if each.certain)
+    if not (stopping := [each for each in certain if each.is_part_of_check or not each.is_named_in(goal)]):
         return None
-    parts = [f"The check `{one_line(command)}` {CANNOT_PASS}: {describe(stopping)}"]
+    parts = [f"The check `{short_command(command)}` {CANNOT_PASS}: {describe(stopping)}"]
     if tests := list(dict.fromkeys(test for each in stopping for test in each.tests)):
         parts.append(f"Failing for this: {listed(tests, 3)}. --allow-failing exempts a test.")
     if any(each.kind != "command" for each in stopping):

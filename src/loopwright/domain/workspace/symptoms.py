@@ -22,7 +22,7 @@ _NO_ADDRESS = re.compile(
     r"|HTTP Error 403|403 Client Error|network is unreachable",
     re.IGNORECASE,
 )
-_NO_SUCH_FILE = re.compile(r"no such file|ENOENT|FileNotFound", re.IGNORECASE)
+_NO_SUCH_FILE = re.compile(r"no such file|ENOENT|FileNotFound|file or directory not found", re.IGNORECASE)
 _NO_FILE = re.compile(
     rf"{_NO_SUCH_FILE.pattern}|not ?found|(?:does not|doesn't) exist|\bmissing\b"
     r"|(?:could ?n.t|could not|can ?n?.t|failed to|unable to) (?:open|find|read|load|stat|access|resolve)"
@@ -68,7 +68,8 @@ _PORT = re.compile(
     re.IGNORECASE,
 )
 _PATH = re.compile(
-    r"""'([^'\n]+)'|"([^"\n]+)"|([\w.~/@+-]*[./][\w.~/@+-]*\w)|([\w-]+)(?=: [Nn]o such file)"""
+    r"""(?<!\w)'([^'\n]+)'|"([^"\n]+)"|([\w.~/@+-]*[./][\w.~/@+-]*\w)|([\w-]+)(?=: [Nn]o such file)"""
+    r"|(?<=file or directory not found: )([\w-]+)"
 )
 _ABSOLUTE = re.compile(r"(?:(?<=://)|(?<![\w.:/]))/[\w.@+-][\w./@+-]*\w")
 _VARIABLE = re.compile(r"(?<![\w./-])[A-Z][A-Z0-9_]{2,}(?![\w/-])")
