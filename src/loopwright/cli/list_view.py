@@ -67,7 +67,7 @@ def _row(cells: tuple[str, ...], widths: list[int], style: str, status_style: st
 
 
 def _task_lines(task: TaskStatus) -> Iterator[Text]:
-    mark, style = MARKS[None if task.is_unfinished else task.succeeded]
+    mark, style = MARKS[None if task.is_unfinished or task.fate == "discarded" else task.succeeded]
     if _is_asking(task):
         mark, style = "?", "yellow"
     state = _state(task.status, task.fate)

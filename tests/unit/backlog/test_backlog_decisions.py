@@ -89,6 +89,11 @@ def test_it_succeeds_only_if_every_task_did():
     assert [backlog_ending([*good, each]).status for each in rest] == ["stalled", "blocked", "error"]
 
 
+def test_its_ending_counts_the_results_that_were_discarded():
+    ending = backlog_ending([shown("verified", "open"), shown("verified", "discarded")])
+    assert ending.succeeded and ending.reason == "2 of 2 tasks succeeded, but 1 of those was discarded."
+
+
 def test_a_routine_is_paused_only_by_failures_that_it_pays_for_again():
     old = [shown("blocked", asks=True, earlier=True), shown("stalled", "discarded", earlier=True)]
     held = TaskStatus(title="", status="blocked")

@@ -95,6 +95,7 @@ async def test_a_list_that_is_run_again_buys_only_what_an_answer_has_freed(real_
     again = await (await night.continue_()).result()  # It waits for the revision.
     assert again.succeeded and [each.earlier for each in again.tasks] == [True, False]
     assert again.tasks[0].id == answered.id and real_flow.show(again.tasks[1], "vague") == "vague"
+    assert (await (await client.get(f"{again.id}/task-1")).status()).id == first.tasks[0].id
     assert (await night.status()).status == "completed" and again.tasks[0].branch == "loopwright/touch-vague"
     assert again.tasks[0].cost_usd > (await answered.status()).cost_usd > 0
     assert {run.id for run in await client.runs(status="completed")} >= {"a", "b", again.id}

@@ -95,6 +95,10 @@ class RunKind(Generic[Q]):
         """List the keys of any runs, besides its children, whose fates the status of run `key` shows."""
         return []
 
+    def run_shown_as(self, tx: Tx, key: str, name: str) -> str | None:
+        """Return the key of the run that stands for the part `name` of run `key`, if another run did it."""
+        return None
+
     def discarded_under(self, tx: Tx, part: str) -> list[str]:
         """List the ids of the discarded results that a part of such a run, or its revision, is built on."""
         return []

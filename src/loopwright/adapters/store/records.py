@@ -247,9 +247,12 @@ class Records(Rows):
         """A part's id may be given without the suffix that tells its root from others of that name."""
         key: str | None = self._sql.scalar(_NEWEST, id=run_id)
         if not key and "/" in run_id:
-            root = self._db.scalar(_NEWEST, {"id": run_id.rpartition("/")[0]})
+            root_id, _, name = run_id.rpartition("/")
+            root = self._db.scalar(_NEWEST, {"id": root_id})
             parts = select(runs.c.key).where(runs.c.root == root)
             key = self._db.scalar(parts.where(runs.c.id.startswith(f"{run_id}@", autoescape=True)).limit(1))
+            if root and not key:
+                key = run_kind(self.bare(root).kind).run_shown_as(self._tx, root, name)
         return key
 
     def find_begun(self, run_id: str) -> str | None:

@@ -54,7 +54,10 @@ class BacklogKind(RunKind[BacklogRequest]):
         )
 
     def runs_shown(self, tx: Tx, key: str) -> list[str]:
-        return goals_shown(tx, key)
+        return list(goals_shown(tx, key).values())
+
+    def run_shown_as(self, tx: Tx, key: str, name: str) -> str | None:
+        return goals_shown(tx, key).get(name)
 
     def discarded_under(self, tx: Tx, part: str) -> list[str]:
         return discarded_under(tx, part)

@@ -59,9 +59,10 @@ def tasks_given(tx: Tx, key: str) -> list[Task]:
     return [each.task for each in listed_tasks(tx, key)] or request.tasks
 
 
-def goals_shown(tx: Tx, key: str) -> list[str]:
-    places = (_place_of(tx, key, each) for each in listed_tasks(tx, key))
-    return [goal_key(place) for place in places if place and tx.records.exists(goal_key(place))]
+def goals_shown(tx: Tx, key: str) -> dict[str, str]:
+    """Map the name of each task that has begun to the key of its goal, whichever backlog ran that."""
+    places = {task_name(each.number): _place_of(tx, key, each) for each in listed_tasks(tx, key)}
+    return {name: goal_key(at) for name, at in places.items() if at and tx.records.exists(goal_key(at))}
 
 
 def backlogs_showing(tx: Tx, key: str, goal: str) -> list[str]:

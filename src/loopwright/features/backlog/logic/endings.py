@@ -57,7 +57,9 @@ def backlog_ending(tasks: Sequence[TaskStatus], before: Ending | None = None) ->
     if not tasks:
         return Ending(status="completed", reason="There was nothing to do.")
     rest = {number: task for number, task in enumerate(tasks, 1) if not task.succeeded}
-    reason = f"{len(tasks) - len(rest)} of {plural(len(tasks), 'task')} succeeded."
+    reason = f"{len(tasks) - len(rest)} of {plural(len(tasks), 'task')} succeeded"
+    gone = sum(task.succeeded and task.fate == "discarded" for task in tasks)
+    reason += f", but {gone} of those {'was' if gone == 1 else 'were'} discarded." if gone else "."
     if earlier := sum(task.earlier for task in tasks):
         reason += f" Another backlog ran {earlier} of the {len(tasks)}."
     if not rest:
