@@ -199,3 +199,16 @@ async def test_a_signer_is_asked_once_not_waited_for_and_never_for_a_fork(graph,
     assert "fork" in (await graph.run.status()).unsigned
     (asked,) = (tmp_path / "asked").read_text().splitlines()
     assert asked.startswith("--batch --pinentry-mode=loopback")
+
+
+async def test_an_answer_does_not_title_the_commit_as_feedback_on_a_result_does(graph):
+    async def subject(status, name, **options):
+        await graph.open(**options)
+        done = await graph.finish(graph.draft(graph.run.opened.start.commit, **{name: "x"}), status=status)
+        graph.run.state.status.branch = done.branch
+        return (await graph.run.close(status)).id, graph.log(done)[-1]
+
+    run, _ = await subject("blocked", "a", goal="Paint the shed")
+    assert (await subject("verified", "b", continues=run, feedback="The blue one"))[1] == "Paint the shed"
+    await subject("blocked", "c", continues=run, feedback="Paint the door too")
+    assert (await subject("verified", "d", continues=run, feedback="In red"))[1] == "Paint the door too"

@@ -240,7 +240,7 @@ class Finisher:
             self._git, "diff-tree", "-r", "--name-only", "-z", before, step.tree
         )
         stage = next((each.name for each in work.stages if each.commit == step.ends_at), "")
-        goal = work.summary or (self._goal and (spec.feedback or self._goal))
+        goal = work.summary or (self._goal and spec.newest_wish)
         style = (spec.commit_style if step.verified else None) or CommitStyle()
         said = await self._store.read(lambda tx: tx.results.get(self._key, WorkSummary, step.source.id))
         # What a maker says of work that has not passed may well be untrue.

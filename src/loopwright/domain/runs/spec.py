@@ -10,7 +10,7 @@ from loopwright.domain.commits.branches import BranchTip
 from loopwright.domain.commits.style import CommitStyle
 from loopwright.domain.common.base import Record, Ref
 from loopwright.domain.common.secrets import mask
-from loopwright.domain.common.text import one_line
+from loopwright.domain.common.text import one_line, short_command
 from loopwright.domain.llm.routing import Lineup
 from loopwright.domain.runs.context import KIND, REPO, ROUTINE, Checkpoint, PendingMerge, Run, RunContext
 from loopwright.domain.runs.model_choices import solo_agent, verifier_model
@@ -227,6 +227,14 @@ class Spec(Record):
         return (self.request.feedback or "") if isinstance(self.request, GoalRequest) else ""
 
     @property
+    def newest_wish(self) -> str:
+        """Return what the work since the last verified result is for. An answer only helps that work on."""
+        if not self.revises:
+            return self.feedback or self.goal
+        verified = [run for run in self.legacy.runs if run.status in ("verified", "already_satisfied")]
+        return (verified[-1].feedback if verified else "") or self.goal
+
+    @property
     def finishes(self) -> bool:
         """Tell whether the run ends by finishing its drafts. A child agent leaves that to its parent."""
         request = self.request
@@ -361,7 +369,7 @@ class Spec(Record):
             submission=self.legacy.submission,
             steered=len(self.legacy.steering),
             accepted=self.legacy.accepted,
-            checks={c.id: (c.stage, one_line(c.command, 80)) for c in self.criteria if c.command},
+            checks={c.id: (c.stage, short_command(c.command, 80)) for c in self.criteria if c.command},
             verifiers={c.verifier: (c.stage, self._judge(c.verifier)) for c in by_stage},
             scenes={c.scene.key: (c.stage, c.scene.subject) for c in by_stage if c.scene},
             stages=[one_line(name, 60) for name in self.stages],
