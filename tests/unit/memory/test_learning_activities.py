@@ -81,7 +81,11 @@ async def test_a_fact_of_the_branch_says_so_and_a_recheck_follows_the_truth(acti
         return [entry.only_on for entry in entries(repo, "facts")]
 
     assert await recheck() == [work.branch]
+    await run.close("verified")
+    assert "only on" in run_here(repo, "memory", "show").stdout
     git(repo, "merge", "-q", work.branch)
+    git(repo, "branch", "-d", work.branch)
+    assert "only on" not in run_here(repo, "memory", "show").stdout
     assert await recheck() == [None]
     (repo / "answer.txt").write_text("420\n")
     git(repo, "commit", "-qam", "Move on")

@@ -13,6 +13,7 @@ from loopwright.client.session import Session
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.secrets import holds_secret
 from loopwright.domain.common.text import is_url, printable, refuse_url
+from loopwright.domain.runs.fates import TAKEN
 from loopwright.domain.runs.spec import memory_location_for
 from loopwright.features.memory.io.corrections import Corrections
 from loopwright.features.memory.io.credit import read_credits
@@ -43,11 +44,24 @@ class ProjectMemory:
             self.place.url, self.place.on, self.place.user_home = url, "branch", ""
 
     async def read(self) -> schema.Memory:
-        """Return memory as its files have it, with what the store knows of its facts' evidence."""
+        """Return memory as its files have it, with what is known of its facts' evidence and branches."""
         memory = await self._repository.read(self.place)
         if not await self._store.exists():
             return memory
-        return with_standings(memory, await self._store.evidence_standings(self.place.origin))
+        memory = with_standings(memory, await self._store.evidence_standings(self.place.origin))
+        for entry in memory.all_entries:
+            # The files go on naming a merged branch until a run has checked the fact.
+            if entry.only_on and await self._is_merged(entry.run, entry.only_on):
+                entry.only_on = None
+        return memory
+
+    async def _is_merged(self, run_id: str | None, branch: str) -> bool:
+        if not (key := run_id and await self._store.find_run(run_id)):
+            return False
+        key = await self._store.newest_revision(key)
+        await refresh_fates(self._store, self._home, [key])
+        run = await self._store.status(key)
+        return run.fate in TAKEN and run.branch == branch
 
     async def lint(self) -> list[Problem]:
         """Lint only the project's memory, so that the result is the same on every machine."""
