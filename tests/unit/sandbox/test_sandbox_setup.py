@@ -1,5 +1,6 @@
 """`setup`, installs and submodules: what a worktree gets beside its commit."""
 
+import asyncio
 import subprocess
 import sys
 from pathlib import Path
@@ -7,8 +8,10 @@ from pathlib import Path
 import pytest
 from wheels import OFFLINE_PIP, add_wheel
 
+from loopwright.adapters.git.layers import FailedInstall, Layer, Layers
+from loopwright.adapters.host.progress import Progress
 from loopwright.domain.common.errors import LoopwrightError
-from loopwright.domain.workspace.environment import Toolchain
+from loopwright.domain.workspace.environment import CommandEnvironment, CommandResult, Toolchain
 
 STAMP = "mkdir deps ~/.tool; echo $RANDOM$RANDOM | tee deps/stamp ~/.tool/stamp > stamp"
 
@@ -49,6 +52,26 @@ async def test_a_failed_setup_is_explained_and_not_cached(boxed):
         await boxed.afresh()
         with pytest.raises(LoopwrightError, match=r"(?s)`setup` command failed with exit status 7.*no such"):
             await boxed.run("true")
+
+
+async def test_runs_that_wait_for_an_install_share_its_failure(tmp_path):
+    built = []
+
+    async def build(site, run, *_):
+        built.append(run)
+        await asyncio.sleep(0.05)
+        return CommandResult(exit_code=7, output="no such package", seconds=0), Layer()
+
+    layers, site = Layers(tmp_path, build, Progress(None)), CommandEnvironment(repo="/shop")
+    sites = {"first": site, "waiting": site, "online": site.model_copy(update={"network": True})}
+
+    async def install(run):
+        with pytest.raises(FailedInstall, match="no such package"):
+            await layers.make(sites.get(run, site), run, "key", None, "npm ci", "The install")
+
+    await asyncio.gather(*map(install, sites))
+    await install("later")
+    assert built == ["first", "online", "later"]
 
 
 async def test_installs_add_up_and_stay_within_their_run(either):

@@ -26,8 +26,10 @@ from loopwright.adapters.sandbox.shell import script
 from loopwright.domain.common.base import Record, format_duration
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import clip, digest
-from loopwright.domain.workspace.environment import CommandEnvironment, CommandResult
+from loopwright.domain.workspace.environment import CommandEnvironment, CommandOptions, CommandResult
 from loopwright.domain.workspace.needs import UnmetNeed
+
+_SETTINGS = {*CommandOptions.model_fields, "toolchain"}
 
 
 class Layer(Record):
@@ -62,6 +64,7 @@ class Layers:
         self._root, self._build, self._progress = home / "environments", build, progress
         self._disk, self._awaits_room = disk_guard(home), set[str]()
         self._locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._last_failures: dict[str, CommandResult] = {}
 
     def has(self, key: str) -> bool:
         return (self._root / key / "layer.json").exists()
@@ -79,12 +82,19 @@ class Layers:
         what: str,
         shown_as: str = "",
     ) -> Layer:
-        """`shown_as` is the command as a person would write it, if that differs."""
+        """`shown_as` is the command as a person would write it, if that differs.
+
+        A run that waited while the same install failed gets that failure. One that asks later tries again.
+        """
+        attempt = digest(key, command, site.stranger_run, site.model_dump(include=_SETTINGS))
+        failed_before = self._last_failures.get(attempt)
         worktree, record = Worktree(self._root / key), self._root / key / "layer.json"
         async with self._making(worktree.folder) as is_new:
             if is_new:
                 if key in self._awaits_room and self._disk.shortage():
                     raise self._disk.error()
+                if (failed := self._last_failures.get(attempt)) and failed is not failed_before:
+                    raise FailedInstall(what, failed, site)
                 async with self._progress.showing(run, shown_as or command, kind="setup") as shown:
                     result, layer = await self._build(
                         site, run, worktree, under, script("install") + command, True, shown
@@ -94,6 +104,8 @@ class Layers:
                     if result.no_room and result.lacked_room and not result.no_room.is_cause:
                         self._awaits_room.add(key)  # Something else filled the disk, so the run waits.
                         raise self._disk.error()
+                    if not result.lacked_room:
+                        self._last_failures[attempt] = result
                     raise FailedInstall(what, result, site)
                 layer.key, layer.output = key, clip(result.output, 4000)
                 write_atomically(record, layer.model_dump_json())
