@@ -104,7 +104,8 @@ class Revisions:
             setattr(spec, name, getattr(pinned, name))
         spec.base, spec.start, spec.warnings = run.base or pinned.base, run.commit or pinned.start, []
         spec.protected = list(dict.fromkeys((*pinned.protected, *spec.protected)))
-        spec.options.allow_failing += pinned.options.allow_failing
+        exempt = (*spec.options.allow_failing, *pinned.options.allow_failing)
+        spec.options.allow_failing = list(dict.fromkeys(exempt))
         spec.options.allow_test_changes |= pinned.options.allow_test_changes
         spec.legacy = await self._store.inherited(earlier.key)
         spec.legacy.accepted = run.status in ("verified", "already_satisfied")

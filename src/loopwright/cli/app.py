@@ -5,7 +5,7 @@ from itertools import chain
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperGroup, TyperOption
+from typer.core import TyperArgument, TyperGroup, TyperOption
 
 from loopwright.cli import control, demo, doctor, inspect, machine, results, rubric, schema, service, start
 from loopwright.cli.flags import Command, Commands
@@ -26,8 +26,8 @@ _CORE: Commands = {
 }
 
 
-class _PlainSwitches(TyperGroup):
-    """Typer shows `<bool>` beside a switch, as if it took a value, unless its metavar is empty."""
+class _PlainHelp(TyperGroup):
+    """Hides the types, such as `<bool>` and `<str>`, that Typer shows beside switches and arguments."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         commands: list[Any] = [self]
@@ -36,6 +36,8 @@ class _PlainSwitches(TyperGroup):
             for each in command.get_params(ctx):
                 if isinstance(each, TyperOption) and each.is_flag:
                     each.metavar = ""
+                elif isinstance(each, TyperArgument):
+                    vars(each)["display_type_rich"] = lambda ctx: None  # Typer has no setting for this.
         return super().parse_args(ctx, args)
 
 
@@ -46,7 +48,7 @@ def app_for(arguments: Sequence[str] = ()) -> typer.Typer:
     """
     asked = next((each for each in _commands() if _name_of(each[1]) in arguments[:1]), None)
     app = typer.Typer(
-        cls=_PlainSwitches, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown"
+        cls=_PlainHelp, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown"
     )
     app.callback()(_root)
     for panel, command in [asked] if asked else _commands():

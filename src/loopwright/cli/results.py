@@ -26,7 +26,7 @@ def land(
 
 def discard(
     run_id: RunId,
-    reason: Annotated[str, Option(metavar="TEXT", help="Why. Later runs are told.")],
+    reason: Annotated[str, Option(metavar="TEXT", help="Why, for a result. Later runs are told.")] = "",
     as_json: JsonFlag = False,
 ) -> None:
     """Remove a result's branch, and add your reason to memory as a lesson; or dismiss a failed run.

@@ -99,7 +99,7 @@ def goal(
     starter.follow(starter.client.goal(text, issue=issue, attempts=attempts, **starter.options))
 
 
-@run_flags(*COMMON_FLAGS, "maker", "model", "max_iterations", "connectors", "pr")
+@run_flags(*COMMON_FLAGS, *GUARD_FLAGS, "maker", "model", "max_iterations", "connectors", "pr")
 def continue_(
     ended: RunId,
     feedback: Annotated[

@@ -247,11 +247,13 @@ class RunHandle:
         """Start and return a run of this ended one's checks and guard. It needs no model or key."""
         return await self._start_again(VerifyRequest, id, rerun=self.id, timeout=timeout, publish={})
 
-    async def discard(self, reason: str) -> RunStatus:
+    async def discard(self, reason: str = "") -> RunStatus:
         """Remove the result's branch, add `reason` to memory as a lesson, and return the new status.
 
+        A failed run that left no result is only dismissed, which needs no reason.
+
         Raises:
-            LoopwrightError: The reason is empty, the run is live or merged, or its branch cannot be removed.
+            LoopwrightError: It is live or merged, its result needs a reason, or its branch must stay.
         """
         from loopwright.client.results import discard
 

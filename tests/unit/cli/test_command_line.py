@@ -14,7 +14,9 @@ from typer.testing import CliRunner
 from loopwright.adapters.llm.probe import MOST_SPEND
 from loopwright.cli import main
 from loopwright.cli.app import app_for
-from loopwright.domain.common.base import as_seconds
+from loopwright.cli.flags import GUARD_FLAGS
+from loopwright.domain.common.base import as_seconds, parse
+from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.llm.models import to_dollars
 from loopwright.domain.runs.options import Options
 from loopwright.domain.verify.scenes import Scene
@@ -65,6 +67,18 @@ def test_a_flag_that_can_be_repeated_says_so():
     assert not [each.opts for each in repeatable if not re.search("(?i)repeatable|several", each.help)]
 
 
+def test_a_revision_takes_the_guard_flags_of_a_goal():
+    assert all({"goal", "continue"} <= having(f"--{name.replace('_', '-')}").keys() for name in GUARD_FLAGS)
+
+
+def test_a_bad_duration_has_one_wording():
+    with pytest.raises(LoopwrightError) as alone:
+        as_seconds("soon")
+    with pytest.raises(LoopwrightError) as in_a_request:
+        parse(Options, timeout="soon")
+    assert str(alone.value) in str(in_a_request.value)
+
+
 def test_every_duration_is_named_as_one():
     flags = ("--timeout", "--metric-timeout", "--since", "--older-than")
     assert {each.metavar for flag in flags for each in having(flag).values()} == {"DURATION"}
@@ -76,7 +90,7 @@ def test_every_duration_is_named_as_one():
 )
 def test_help_shows_no_value_for_a_switch_and_no_doubled_brackets(words, usage):
     shown = CliRunner().invoke(app_for(words.split()), [*words.split(), "--help"]).output
-    assert "<bool>" not in shown
+    assert not re.search("<(bool|str|list)", shown)
     assert re.search(r"\[OPTIONS\] (.*\S)", shown)[1] == usage
 
 

@@ -53,6 +53,13 @@ async def test_an_old_id_stands_for_the_newest_run_which_must_have_ended(activit
         await activities.open(continues=first.id)
 
 
+async def test_a_revision_adds_to_the_exempt_tests_and_names_each_once(activities, first):
+    await revise(activities, first, allow_failing=["test_a"])
+    await revise(activities, first)
+    spec = await revise(activities, first, allow_failing=["test_b"])
+    assert sorted(spec.options.allow_failing) == ["test_a", "test_b"]
+
+
 async def test_a_revision_from_temporal_may_use_the_id_again(activities, first):
     spec = await revise(activities, first, id=first.id, feedback="More")
     assert spec.adds_to.name == first.branch

@@ -72,6 +72,7 @@ async def test_a_discarded_result_goes_and_memory_learns_why(activities):
     with pytest.raises(LoopwrightError, match="checked out"):
         await (await Client().get(status.id)).discard("Too early")
     git(repo, "checkout", "-q", "main")
+    assert "Say why, with --reason" in run_here(repo, "discard", status.id).stderr
     assert json_here(repo, "discard", status.id, "--reason", "We never add files")["discarded"]
 
     (lesson,) = (await Home().memory(repo).read()).entries
@@ -79,6 +80,11 @@ async def test_a_discarded_result_goes_and_memory_learns_why(activities):
     assert git(repo, "branch", "--list", "loopwright/*") == "" and await Home().unmerged() == []
     with pytest.raises(LoopwrightError, match="was discarded"):
         await Client().land([status.id])
+
+
+async def test_a_failure_with_no_result_is_dismissed_with_no_reason(activities):
+    failed = await (await activities.open()).close("stalled")
+    assert json_here(activities.repo, "discard", failed.id)["dismissed"]
 
 
 async def test_the_digest_is_sent_once_and_a_failed_delivery_is_shown(activities):

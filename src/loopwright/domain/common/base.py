@@ -103,6 +103,7 @@ def _model_in(annotation: Any) -> type[BaseModel] | None:
 
 _UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 _PART = r"(\d+(?:\.\d+)?)\s*([dhms])\s*"
+_NO_DURATION = "{!r} is not a duration. Write it like 90s, 15m, 8h or 2d"
 LONGEST = 3650 * 86400
 
 
@@ -116,7 +117,7 @@ def parse_duration(value: object) -> object:
     try:
         return float(text)
     except ValueError:
-        raise ValueError(f"{value!r} is not a duration; write it like 90s, 15m, 8h or 2d") from None
+        raise ValueError(_NO_DURATION.format(value)) from None
 
 
 def format_duration(seconds: float) -> str:
@@ -141,4 +142,4 @@ def as_seconds(duration: float | str) -> float:
     try:
         return TypeAdapter(Duration).validate_python(duration)
     except ValidationError:
-        raise LoopwrightError(f"{duration!r} is not a duration. Write it like 90s, 15m, 8h or 2d.") from None
+        raise LoopwrightError(f"{_NO_DURATION.format(duration)}.") from None
