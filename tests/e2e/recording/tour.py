@@ -3,8 +3,10 @@
 import asyncio
 import json
 import re
+from urllib.parse import urlsplit
 
 from fake_github import FakeGitHub
+from git_server import GitServer
 from harness import CHECK, FIX, FIXER, STRUGGLE, commit, git, outside, reaches, until
 
 from loopwright import Client
@@ -298,7 +300,43 @@ async def made_outside(world):
     return await world.start(**outside(resumes=True))
 
 
+async def discarded(world):
+    """The maker reads a Skill, misses a service and writes a commit message. Its result is discarded."""
+    commit(world.repo, {".claude/skills/answers/SKILL.md": "The answer is 42."})
+    missed = bash(f"echo connect ECONNREFUSED {urlsplit(world.model.url).netloc}; false")
+    closing = "Done.\n```commit\nCorrect the answer\n```"
+    world.script(maker=by_turn(call("read_skill", name="answers"), missed, FIX, closing))
+    run = await world.start(learn=True)
+    await run.result()
+    await run.discard("The answer should stay as it is")
+    return run
+
+
+async def flaked(world):
+    """Each check tosses a coin, so that one of them is all but sure to be found flaky."""
+    coins = [f"test $(od -An -N1 -tu1 /dev/urandom) -lt {128 + n}" for n in range(10)]
+    return await world.start(checks=coins, max_iterations=1)
+
+
+async def cut_off(world):
+    """A run is cancelled while its remote is away, and gets its branch once that is back."""
+    (folder := world.repo.with_name("away")).mkdir()
+    with GitServer(world.repo, folder) as remote:
+        world.script(maker=by_turn(FIX, lambda _: remote.stop() or "Done."))
+        run = await world.start(repo=remote.url)
+        await reaches(run, lambda status: remote.url in status.reason)
+        await run.cancel()
+        remote.start()
+
+        async def is_saved():
+            return not (await run.status()).unsaved
+
+        await until(is_saved)
+    return run
+
+
 SCENARIOS = [
+    *(discarded, flaked, cut_off),
     *(fired, scripted, triaged, eventful, cancelled, judged, asked, learned, fanned_out, rivalled),
     *(evaluated, sequenced, optimized, looked, landed, cloned, published, misfired, planned, confirmed),
     *(compounded, ablated, remembered, installed, moved, doubted, misspelt, followed, revised),
