@@ -11,7 +11,18 @@ from contextlib import closing
 import pytest
 from harness import CHECKOUT
 from sqlalchemy import MetaData, insert, select
-from stored import HISTORIES, STORES, histories_in, load, query, reading, readings_of, replay, unpack
+from stored import (
+    HISTORIES,
+    RELEASES,
+    STORES,
+    histories_in,
+    load,
+    query,
+    reading,
+    readings_of,
+    replay,
+    unpack,
+)
 from temporalio import activity, workflow
 from temporalio.contrib.pydantic import pydantic_data_converter
 
@@ -75,19 +86,7 @@ OF_ANOTHER_PYTHON = "0.1.0-python3.13" if sys.version_info < (3, 12) else "0.1.0
 # Sentences that are made as they are read, and may be reworded.
 NOT_STORED = {"next_step", "details", "finding", "summary", "problem"}
 # No kept store can hold these kinds of result yet. Empty this set when a release is recorded.
-NOT_YET_RELEASED = {
-    "SkillRead",
-    "Follower",
-    "FlakyCheck",
-    "RefusedHost",
-    "WorkSummary",
-    "Outage",
-    "UnsavedWork",
-}
-NOT_YET_RELEASED |= {"Draft", "Iteration", "FinishedCommit", "Rewrite"}
-NOT_YET_RELEASED |= {"FateRecord", "Landing", "PullRequestState", "WaitLog"}
-NOT_YET_RELEASED |= {"Correction", "Suspensions", "LastReview"}
-NOT_YET_RELEASED |= {"KeptAttempt", "Sharers", "ListedTask", "TaskClaim", "TaskMention", "BacklogTally"}
+NOT_YET_RELEASED = set()
 
 
 @pytest.fixture(params=STORES, ids=lambda path: f"{path.parent.name}-{path.name}")
@@ -100,6 +99,11 @@ def kept_store(request, tmp_path):
 def release(request, tmp_path):
     unpack(request.param / "store.db.gz", tmp_path)
     return request.param
+
+
+@pytest.fixture
+def first_release(tmp_path):
+    unpack(RELEASES / "0.1.0/store.db.gz", tmp_path)
 
 
 def lost(then, now, path=""):
@@ -162,7 +166,7 @@ async def test_the_migration_fills_the_columns_that_queries_search_by(kept_store
 
 
 @pytest.mark.parametrize("cause", ["a fork", "text from outside"])
-async def test_distrust_of_a_stored_run_reaches_the_runs_that_went_on_from_it(release, tmp_path, cause):
+async def test_distrust_of_a_stored_run_reaches_the_runs_that_went_on_from_it(first_release, tmp_path, cause):
     path = tmp_path / "home/store.db"
     rows = query(
         path, "SELECT key, id, data FROM runs JOIN blobs ON hash = spec WHERE key = root ORDER BY started"
@@ -190,7 +194,7 @@ async def test_distrust_of_a_stored_run_reaches_the_runs_that_went_on_from_it(re
     assert found == [(True, cause == "a fork")] * 2 + [(False, False)]
 
 
-async def test_a_client_migrates_no_store_that_an_older_worker_is_using(release, tmp_path, monkeypatch):
+async def test_a_client_migrates_no_store_that_an_older_worker_is_using(first_release, tmp_path, monkeypatch):
     path, revision = tmp_path / "home/store.db", "SELECT * FROM alembic_version"
     before = query(path, revision)
 
