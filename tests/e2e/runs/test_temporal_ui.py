@@ -73,8 +73,10 @@ async def test_a_run_from_the_plain_cli_is_shown_and_found_through_continuing_as
     assert await attributes(world, "plain-cli") == labels | {"Status": "verified"}
     assert (await details(world, "plain-cli")).startswith("**verified**")
     own = [history for history in await world.histories("plain-cli") if history.workflow_id == "plain-cli"]
+    changes = [e.upsert_workflow_search_attributes_event_attributes for h in own for e in h.events]
+    # Temporal's SDK notes each `workflow.patched` in an attribute of its own.
     upserts = [
-        e for h in own for e in h.events if e.HasField("upsert_workflow_search_attributes_event_attributes")
+        each for each in changes if set(each.search_attributes.indexed_fields) - {"TemporalChangeVersion"}
     ]
     assert len(own) > 1 and len(upserts) == 4  # running, waiting, running, verified
 
